@@ -78,6 +78,23 @@ async def test_a_timer_runs_neither_longer_nor_shorter(settings, machine, after,
     await scenario.until(lambda: scenario.counts["DrainStarted"] > drains, within=15)
 
 
+@STEPS
+@scripted
+async def test_nor_does_a_back_off_if_the_step_comes_while_it_is_being_stored(step):
+    scenario = Scenario()
+    scenario.add(on_shutdown="refuse")
+    scenario.at(
+        "write on",
+        when=lambda: scenario.counts["shutdown"],
+        then=lambda: scenario.controllers.step_clock(step),
+    )
+    await scenario.sees("PowerOffFailed")
+    assert scenario.counts["clock steps"] == 1
+    await asyncio.sleep(195)
+    assert scenario.counts["DrainStarted"] == 1
+    await scenario.until(lambda: scenario.counts["DrainStarted"] > 1, within=15)
+
+
 @scripted
 async def test_times_stored_by_a_clock_that_ran_fast_hold_nothing_back():
     scenario = Scenario(wake={"stagger": 600}, verify_wake=True)

@@ -17,7 +17,7 @@ class Exemption(StrEnum):
         return member
 
     LOST_PAST_CORDON = "pod lost: bound past the cordon after the last look", 34
-    LOST_TO_UNCORDON = "pod lost: a person uncordoned or deleted the Node after the last look", 3
+    LOST_TO_UNCORDON = "pod lost: a person uncordoned or deleted the Node at or after the last look", 3
     LOST_GIVEN_BACK = "pod lost: a shutdown not by our agent took effect after the node was given back", 9
     LOST_TO_LATE_REQUEST = "pod lost: a request was taken after its deadline", 5
 

@@ -9,7 +9,16 @@ from dataclasses import dataclass, field
 from tests.support.builders import NOW
 from tests.support.model.exemptions import Exemption
 from tests.support.model.machines import LONGEST_LINGER, MASTER
-from tests.support.model.world import AGENT, HOLD, JOB, PODS_PER_NODE, SUSPEND_FAILED, phase, stored
+from tests.support.model.world import (
+    AGENT,
+    HOLD,
+    JOB,
+    PODS_PER_NODE,
+    SLOWEST_BINDING,
+    SUSPEND_FAILED,
+    phase,
+    stored,
+)
 
 LAST_LOOK = 20
 """The oldest that a read may be when the power goes on its word."""
@@ -361,13 +370,15 @@ class Oracle:
         for pod in self._world.workload_on(machine.name) if by == "us" else ():
             bound_at, past_cordon = self._bindings[pod.uid]
             unseen = bound_at >= facts.looked_at
+            # A binding that the scheduler began while the node was open can land after the look.
+            uncordoned = facts.uncordoned_by_person_at >= facts.looked_at - SLOWEST_BINDING
             self.require_unless(
                 not pod.started,
                 "no pod lost",
                 f"{pod.name} died with {machine.name}",
                 (facts.taken_late, Exemption.LOST_TO_LATE_REQUEST),
                 (unseen and past_cordon, Exemption.LOST_PAST_CORDON),
-                (unseen and facts.uncordoned_by_person_at >= facts.looked_at, Exemption.LOST_TO_UNCORDON),
+                (unseen and uncordoned, Exemption.LOST_TO_UNCORDON),
                 # Our own agent can say that its host is stopping, so with it there is no such excuse.
                 (
                     unseen and facts.restored_at >= facts.looked_at and machine.kind != "agent",

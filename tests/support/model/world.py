@@ -33,6 +33,7 @@ HOLD = "cba.dev/hold"
 SUSPEND_FAILED = "cba.dev/suspend-failed"
 REPLACE = "k8s.node.terminator.reboot"
 PODS_PER_NODE = 4
+SLOWEST_BINDING = 0.9
 WEB, JOB, AGENT = Owner("ReplicaSet", "web"), Owner("Job", "batch"), Owner("DaemonSet", "agent")
 PINNED = Owner("ReplicaSet", "pinned")
 _ONE_CORE, _NOTHING = SchedulingConstraints({"cpu": 1000}), SchedulingConstraints()
@@ -268,7 +269,7 @@ class World:
                 self._binding[pod.uid] = name = min(
                     open_nodes, key=lambda each, used=used: (bool(self.nodes[each].taints), used[each])
                 )
-                self.later(self.random.uniform(0, 0.9), self._bind, pod.uid, name)
+                self.later(self.random.uniform(0, SLOWEST_BINDING), self._bind, pod.uid, name)
             elif not pod.unschedulable:
                 self._store_pod(replace(pod, unschedulable=True))
 

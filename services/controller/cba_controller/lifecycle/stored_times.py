@@ -1,5 +1,6 @@
 """Corrects the times that we have stored, so that a wall clock that steps or was wrong changes no timer."""
 
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from cba_controller.lifecycle.transitions import REQUEST_WINDOW, SLOWEST_SHUTDOW
 from cba_controller.model import Node, NodeAnnotations, Phase, Snapshot
 
 _LEAST_STEP = 2
+_STEPS_KEPT = 32
 _CLOCK_SKEW = 5
 """How far ahead of our clock a time may lie and still be believed."""
 _FIELDS = ("since", "woken_at", "booted_at", "not_after", "backoff_until", "may_stop_until", "awaiting_since")
@@ -29,7 +31,11 @@ class StoredTimes:
         self.stepped = 0.0
         """The sum of the wall clock's steps so far."""
         self.started_at = now
+        self._steps_ahead: deque[tuple[float, float]] = deque(maxlen=_STEPS_KEPT)
+        """What the clock would have shown when each was noticed, and the step's size."""
         self._sightings: dict[str, dict[str, _Sighting]] = {}
+        self._writing: dict[str, tuple[NodeAnnotations, float]] = {}
+        """By node: the marks of our latest write, and `stepped` when they were made."""
         self._marks: dict[str, tuple[NodeAnnotations, NodeAnnotations]] = {}
         """By node: its marks as last seen, and as corrected."""
         self._nodes: tuple[Mapping[str, Node], Mapping[str, Node]] = ({}, {})
@@ -41,6 +47,17 @@ class StoredTimes:
             self.stepped += step
             self.started_at += step
             self._marks, self._nodes = {}, ({}, {})
+            if step > 0:
+                self._steps_ahead.append((now - step, step))
+
+    def passed_between(self, moment: float, now: float) -> float:
+        """Returns the seconds since a moment on the wall clock, less the clock's steps ahead since then."""
+        steps = sum(size for before, size in self._steps_ahead if moment < before + _LEAST_STEP)
+        return max(now - moment - steps, 0)
+
+    def note_writing(self, node: Node) -> None:
+        """Takes the node as we are about to store it, as the clock may step before it is seen again."""
+        self._writing[node.name] = (node.marks, self.stepped)
 
     def snapshot(self, snapshot: Snapshot) -> Snapshot:
         """Returns the snapshot with the times of its nodes and of its state corrected."""
@@ -48,6 +65,7 @@ class StoredTimes:
             self._nodes = (snapshot.nodes, {name: self.node(node) for name, node in snapshot.nodes.items()})
             for name in self._marks.keys() - snapshot.nodes.keys():
                 del self._marks[name], self._sightings[name]
+                self._writing.pop(name, None)
         changed = snapshot.state.last_power_change
         changed = self._corrected(
             "", "last_power_change", changed, 0 if self._is_future(changed) else changed
@@ -98,6 +116,8 @@ class StoredTimes:
     def _corrected(self, name: str, field: str, stored: float, believed: float) -> float:
         sightings = self._sightings.setdefault(name, {})
         if stored and sightings.get(field, (None,))[0] != stored:
-            sightings[field] = (stored, believed, self.stepped)
+            marks, stepped = self._writing.get(name, (None, 0))
+            ours = marks and stored == getattr(marks if field == "off_since" else marks.state, field)
+            sightings[field] = (stored, stored, stepped) if ours else (stored, believed, self.stepped)
         _, believed, stepped = sightings[field] if stored else (0, 0, 0)
         return believed and believed + (self.stepped - stepped)

@@ -27,7 +27,7 @@ from cba_controller.model import (
 )
 from cba_controller.operations.ports import Clock, Cloud, Cluster, Power
 from cba_controller.operations.replicas import ReplicaGuard
-from cba_controller.operations.timer import Timer, WallClock
+from cba_controller.operations.timer import Timer
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.rules.rule import Stage
 from cba_controller.policy.rules.table import Objection, RuleChecker
@@ -93,18 +93,16 @@ class OperationContext:
     tick: float = 0.5
     """How often a waiting operation looks at the cache."""
     _next_turn: float = field(default=0, init=False)
-    _wall_clock: WallClock = field(init=False)
-
-    def __post_init__(self) -> None:
-        self._wall_clock = WallClock(self.clock)
 
     @property
     def now(self) -> float:
-        return self._wall_clock.now()
+        now = self.clock.now()
+        self.times.observe(now, self.clock.monotonic())
+        return now
 
     def timer(self, seconds: float, since: float | None = None) -> Timer:
         """Starts a time-out. Time that has passed `since` a stored moment is taken off it."""
-        passed = 0 if since is None else self._wall_clock.passed_since(since)
+        passed = 0 if since is None else self.times.passed_between(since, self.now)
         return Timer(self.clock, seconds - passed)
 
     def shutdown_timer(self, seconds: float, since: float) -> Timer:
@@ -157,7 +155,9 @@ class OperationContext:
         for _ in range(_WRITE_TRIES):
             node = await self.fresh(name, *phases)
             with suppress(Conflict):
-                return self._corrected(await self.cluster.patch_node(name, node.version, change(node)))
+                patch = change(node)
+                self.times.note_writing(patch.applied_to(node))
+                return self._corrected(await self.cluster.patch_node(name, node.version, patch))
         raise Conflict(f"node {name} keeps changing")
 
     async def return_to_service(
@@ -194,5 +194,5 @@ class OperationContext:
         return self._corrected(node)
 
     def _corrected(self, node: Node) -> Node:
-        self.times.observe(self.now, self.clock.monotonic())
+        self.times.observe(self.clock.now(), self.clock.monotonic())
         return self.times.node(node)
