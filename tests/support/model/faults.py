@@ -1,6 +1,8 @@
 """What people, hardware, workloads and the network do to a running controller."""
 
-from cba_controller.model import ClusterState
+from msgspec.structs import replace
+
+from cba_controller.model import ClusterState, Limit
 from tests.support.model.cache import KINDS
 from tests.support.model.machines import MASTER, ModelMachine, cloud_name
 from tests.support.model.oracle import UNNOTICED_LAG
@@ -27,6 +29,12 @@ def hold(world, name, order, *, when_idle=False):
 def ask_replacement(world, name, wanted=True):
     world.note("replacement asked" if wanted else "replacement withdrawn", name)
     world.edit_node(name, annotations={REPLACE: "true" if wanted else None})
+
+
+def limit(world, nodes):
+    """`cba limit --nodes`, or with None `--clear`."""
+    world.note("limit" if nodes is not None else "limit cleared", nodes)
+    world.edit_state(lambda state: replace(state, limit=None if nodes is None else Limit(nodes)))
 
 
 def delete_node(world, name):
@@ -66,6 +74,8 @@ class FaultInjector:
         self._kinds = random.sample(everything, random.randint(3, 11))
         if random.random() < 0.25:
             self._kinds.append(self._a_busy_roll)
+        if random.random() < 0.2:
+            self._kinds.append(self._a_limit)
         controllers.fault_of = self._fault_of
         world.on_wait = self._crash_in_wait
         self._strike_again()
@@ -143,6 +153,10 @@ class FaultInjector:
     def _a_replacement(self, machine):
         node = self._world.nodes.get(machine.name)
         ask_replacement(self._world, machine.name, not (node and REPLACE in node.annotations))
+
+    def _a_limit(self, machine):
+        if not self._world.state.limit or self._random.random() < 0.3:
+            limit(self._world, self._random.choice((0, 1, 2, 2, 3, 3, None)))
 
     def _a_resumed_roll(self, machine):
         self._world.edit_state(ClusterState.resumed)

@@ -44,6 +44,7 @@ EXERCISED = (
     *("WaitingForPods", "WaitingForRoom", "WaitingForBudget", "PodsWillWait"),
     *(f"crash while waiting for {what}" for what in ("bindings", "work", "room", "a budget")),
     *("wait for work ran out", "wait for room ran out"),
+    *("wake under a ceiling", "drain for a ceiling"),
 )
 """What a batch of histories must have seen to be worth anything. Names in capitals are Events."""
 
@@ -190,6 +191,7 @@ async def _live(seed):
     for name, node in list(world.nodes.items()):
         if HOLD in node.annotations:
             faults.hold(world, name, None)
+    faults.limit(world, None)
     # Late requests are still to land.
     await asyncio.sleep(0 if world.oracle.broken else 140)
     await _wait_out(world, _unrest, "comes to rest", _tend)

@@ -8,7 +8,7 @@ from cba_controller.lifecycle import evidence, transitions
 from cba_controller.model import PowerCapabilities, Room
 from cba_controller.operations import context, drain, liveness, power_off, wake
 from cba_controller.operations.replace import successor
-from cba_controller.policy import planner, replacement, scale_down
+from cba_controller.policy import ceilings, planner, replacement, scale_down
 from cba_controller.policy.rules import capacity, node, pods, table
 from cba_controller.policy.rules.rule import Stage
 from cba_controller.policy.scale_up import room
@@ -85,6 +85,10 @@ def _unlimited(start):
     return many
 
 
+def _only_for_those_on(exceeded_with):
+    return lambda self, node: exceeded_with(self, node) if node.ready else None
+
+
 def _mutant(what, rule, *patches):
     return Mutant(what, rule, patches)
 
@@ -118,6 +122,7 @@ QUICK = (
 ALL = (
     *QUICK,
     _mutant("evicts before room has woken", "room first", (room, "_room", _returns(Room()))),
+    _mutant("wakes past a ceiling", "ceiling", (ceilings.Headroom, "exceeded_with", _only_for_those_on)),
     _mutant("evicts Jobs", "no pod lost", _without(pods.not_evictable)),
     _mutant(
         "stops a machine whose card cannot wake",

@@ -6,7 +6,7 @@ Where a rule cannot be kept, the case is one of `Exemption`, and is counted.
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tests.support.builders import NOW
+from tests.support.builders import MANAGED, NOW
 from tests.support.model.exemptions import Exemption
 from tests.support.model.machines import LONGEST_LINGER, MASTER
 from tests.support.model.world import (
@@ -69,6 +69,9 @@ class Facts:
     """It was cut off from the network at some time since the request that it took."""
     packets: bool = False
     """A request to start it may have been delivered during its present wake."""
+    waking_since: float = 0
+    """When its present wake was recorded, until the first request of that wake is sent."""
+    started_by_us: bool = False
     refused: bool = False
     """A patch to it was refused during its present operation."""
 
@@ -88,6 +91,7 @@ class Oracle:
         self._missing = 0
         """Terminated instances that nothing has made up for."""
         self._state_was_lost = False
+        self._limit_since = 0
         self._joined = set()
         """New Nodes that have not yet counted for a replacement."""
 
@@ -133,6 +137,7 @@ class Oracle:
         by_hold = (phase(node) == "on" and stored(node).get("cause") == "hold", Exemption.WAKE_OF_DOWN_NODE)
         self._require_intent(name, ("waking",), f"{name} was woken with no record", by_hold, stale)
         self.require(world.now < replica.leads_until, "one leader", f"an old leader woke {name}")
+        self._check_ceiling(name)
         self.require_unless(
             not machine.stopping or machine.suspending,  # That packet is lost, and does no harm.
             "proven off",
@@ -140,6 +145,28 @@ class Oracle:
             (facts.taken_late, Exemption.START_AFTER_LATE_REQUEST),
             (facts.looked_dead, Exemption.START_WHILE_OUT_OF_REACH),
         )
+
+    def _check_ceiling(self, name):
+        """The first request of a wake must leave the machines that are on within `cba limit`."""
+        world, facts, limit = self._world, self.facts[name], self._world.state.limit
+        began, facts.waking_since = facts.waking_since, 0
+        known = limit and began > self._limit_since + UNNOTICED_LAG + 1 and not world.state.released
+        if known and not world.machines[name].running:
+            world.note("wake under a ceiling", name)
+            others = [each for each in world.nodes if each != name and self._is_known_to_be_on(each)]
+            self.require(
+                len(others) < limit.nodes, "ceiling", f"{name} is woken beside {others}, past {limit.nodes}"
+            )
+
+    def _is_known_to_be_on(self, name):
+        """A machine that somebody else has only just started cannot be counted yet."""
+        world, facts, node = self._world, self.facts[name], self._world.nodes[name]
+        if not world.machines[name].powered or MANAGED not in node.labels:
+            return False
+        if phase(node) == "waking":
+            return not facts.waking_since
+        noticed = facts.started_by_us or facts.turned_ready_at < world.now - _MUDDLED_FOR
+        return node.ready and noticed and phase(node) not in ("off", "failed")
 
     def request_sent(self, replica, machine, request):
         world, name, facts = self._world, machine.name, self.facts[machine.name]
@@ -262,7 +289,9 @@ class Oracle:
         if now_is == "failed" and was == "waking":
             self.require(facts.packets, "whose fault", f"{name} is blamed, though nothing was sent to it")
         if now_is == "waking" and was != "waking":
-            facts.packets = phase(before) == "failed"
+            facts.packets, facts.waking_since = phase(before) == "failed", world.now
+        if now_is == "draining" and was == "on" and stored(after).get("shedCause"):
+            world.note("drain for a ceiling", name)
         if now_is == "on" and was != "on":
             self._check_return(before, world.machines[name], facts)
             facts.restored_at = world.now
@@ -297,6 +326,8 @@ class Oracle:
         able = [
             node.name for node in asleep if HOLD not in node.annotations and "failure" not in stored(node)
         ]
+        if world.counts["limit"]:
+            return []  # A ceiling outranks room.
         # Pending pods take their room first.
         return able if len(able) * PODS_PER_NODE > len(world.pods_on("")) else []
 
@@ -328,6 +359,8 @@ class Oracle:
             facts.spared_until = 0 if held else world.now + world.config.backoff.initial / 2
 
     def state_written(self, before, after):
+        if before.limit != after.limit:
+            self._limit_since = self._world.now
         for entry in before.replacements:
             if after.replacement_of(entry.uid) or entry.identity not in after.replaced:
                 continue
@@ -351,6 +384,7 @@ class Oracle:
     def reported_ready(self, machine, node):
         if not node.ready or node.boot_id != machine.boot_id:
             self.facts[machine.name].turned_ready_at = self._world.now
+            self.facts[machine.name].started_by_us = phase(node) == "waking"
         # A Node that a person deleted and its kubelet registered again cannot be told from a new one.
         looks_new = machine.is_successor or self.facts[machine.name].deleted_at
         if looks_new and machine.kind == "cloud" and not node.boot_id.startswith(f"{machine.serial}."):
@@ -406,7 +440,7 @@ class Oracle:
                 self._world.note(exemption, node.name)
 
     def state_lost(self):
-        self._state_was_lost = True
+        self._state_was_lost, self._limit_since = True, self._world.now
 
     def person_deleted(self, node):
         self.person_cordoned(node, False)

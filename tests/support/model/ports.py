@@ -170,6 +170,10 @@ class Ports:
     async def read_node(self, name):
         return self._remembered(await self._read("node", name, lambda: self._world.nodes.get(name)))
 
+    async def refresh_nodes(self):
+        for node in await self._call("list nodes", "", lambda: list(self._world.nodes.values())):
+            self._remembered(node)
+
     async def read_pods(self, node):
         return await self._read("pods", node, lambda: self._world.pods_on(node))
 

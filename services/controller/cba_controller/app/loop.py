@@ -301,4 +301,4 @@ def _orders(snapshot: Snapshot) -> Hashable:
         for name, node in snapshot.nodes.items()
         if node.marks.hold or node.marks.wants_replacement
     )
-    return asked, snapshot.state.released, bool(snapshot.stale)
+    return asked, snapshot.state.released, snapshot.state.limit, bool(snapshot.stale)

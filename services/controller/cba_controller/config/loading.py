@@ -12,6 +12,7 @@ from cba_controller.config.document import MAX_BYTES, read_document
 from cba_controller.config.environment import settings_in
 from cba_controller.config.errors import ConfigError
 from cba_controller.config.keys import IGNORED_KEY, OLD_NAMES
+from cba_controller.config.schedules import Group
 from cba_controller.config.schema import Config
 from cba_controller.config.values import WRITTEN, is_bare_number, shown
 
@@ -142,3 +143,19 @@ def _warnings_about(config: Config) -> Iterator[str]:
         )
     if config.backoff.initial > config.backoff.maximum:
         yield "backoff.initial: is longer than backoff.maximum"
+    yield from _warnings_about_ceiling("", config)
+    for number, group in enumerate(config.groups):
+        yield from _warnings_about_ceiling(f"groups[{number}].", group)
+
+
+def _warnings_about_ceiling(prefix: str, section: Config | Group) -> Iterator[str]:
+    if (most := section.max_nodes) is None:
+        return
+    if most < section.min_nodes:
+        yield f"{prefix}maxNodes: {most} is below minNodes ({section.min_nodes}), and outranks it"
+    for number, schedule in enumerate(section.schedules):
+        if schedule.max_nodes is not None and schedule.max_nodes >= most:
+            yield (
+                f"{prefix}schedules[{number}].maxNodes: has no effect, as a schedule can only lower "
+                f"{prefix}maxNodes ({most})"
+            )

@@ -1,4 +1,4 @@
-"""Groups of nodes, and the weekly schedules that raise their numbers."""
+"""Groups of nodes, and the weekly schedules that change their numbers."""
 
 from datetime import time
 from typing import Annotated
@@ -38,7 +38,7 @@ TimeOfDay = Annotated[
 
 
 class Schedule(Section):
-    """A weekly window during which more nodes are kept on."""
+    """A weekly window during which more nodes are kept on, or fewer may be."""
 
     name: str = ""
     time_zone: Zone
@@ -47,6 +47,7 @@ class Schedule(Section):
     closes: TimeOfDay = Field(alias="to")
     min_nodes: Count = 0
     spare_nodes: Count = 0
+    max_nodes: Count | None = None
 
     @property
     def window(self) -> Window:
@@ -62,10 +63,11 @@ class MaintenanceWindow(Section):
 
 
 class Group(Section):
-    """Nodes that a selector picks, with a minimum and spares of their own."""
+    """Nodes that a selector picks, with a minimum, spares and a ceiling of their own."""
 
     name: str
     node_selector: LabelRules = {}
     min_nodes: Count = 0
     spare_nodes: Count = 0
+    max_nodes: Count | None = None
     schedules: tuple[Schedule, ...] = ()

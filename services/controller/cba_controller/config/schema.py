@@ -227,6 +227,7 @@ class Config(Section):
     ignore_labels: LabelRules = {}
 
     min_nodes: Count = 1
+    max_nodes: Count | None = None
     groups: tuple[Group, ...] = ()
     schedules: tuple[Annotated[Schedule, AfterValidator(_without_spares)], ...] = ()
     force_power_on_all_nodes: bool = False

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Generic, TypeVar
 
 from cba_controller.kube import state_store
 from cba_controller.kube.cache import Cache
@@ -11,8 +12,17 @@ from cba_controller.kube.client import PAGE_TIMEOUT_S, Api, ApiError, Silence, r
 from cba_controller.kube.decode.objects import decode_heartbeat, decode_node
 from cba_controller.kube.decode.pods import decode_pod
 from cba_controller.kube.decode.storage import decode_attachment
+from cba_controller.kube.decode.wire import Json
 from cba_controller.kube.lease import decode_lease
-from cba_controller.kube.resources import ATTACHMENTS, LEASES, NODE_LEASE_NAMESPACE, NODES, PODS, UNFINISHED
+from cba_controller.kube.resources import (
+    ATTACHMENTS,
+    LEASES,
+    NODE_LEASE_NAMESPACE,
+    NODES,
+    PODS,
+    UNFINISHED,
+    Resource,
+)
 from cba_controller.model import (
     ClusterState,
     Conflict,
@@ -32,6 +42,7 @@ _POD_LISTS_AT_ONCE = 2
 """Each can be a scan of all pods in etcd. Twenty at once starve the server, and with it our Lease."""
 _PAUSE_FACTOR = 4
 _LONGEST_PAUSE_S = 10.0
+_T = TypeVar("_T")
 
 
 class KubeCluster:
@@ -41,7 +52,8 @@ class KubeCluster:
         self._api = api
         self._cache = cache
         self._leading = leading
-        self._attachments = _AttachmentLister(api)
+        self._attachments = _SharedLister(api, ATTACHMENTS, decode_attachment)
+        self._nodes = _SharedLister(api, NODES, self._cached_name)
         self._state_lock = asyncio.Lock()
         self._pod_lists = asyncio.Semaphore(_POD_LISTS_AT_ONCE)
 
@@ -55,6 +67,9 @@ class KubeCluster:
     async def read_node(self, name: str) -> Node | None:
         raw = await self._api.find(NODES.path(name)) if name else None
         return None if raw is None else self._decode_and_cache(raw)
+
+    async def refresh_nodes(self) -> None:
+        await self._nodes.read()
 
     async def read_pods(self, node: str) -> Sequence[Pod]:
         query = {"fieldSelector": f"spec.nodeName={node},{UNFINISHED}"}
@@ -114,6 +129,10 @@ class KubeCluster:
         self._cache.remember_node(node)
         return node
 
+    def _cached_name(self, raw: Json) -> str:
+        self._cache.remember_node(node := decode_node(raw))
+        return node.name
+
     async def _is_gone_or_terminating(self, pod: Pod) -> bool:
         current = await self._api.get(PODS.path(pod.name, pod.namespace), decode_pod)
         return current is None or current.uid != pod.uid or current.deleted_at is not None
@@ -144,27 +163,27 @@ async def _in_turn(lock: asyncio.Lock | asyncio.Semaphore, ahead: str, seconds: 
         lock.release()
 
 
-class _AttachmentLister:
-    """Lists all VolumeAttachments, since the server cannot select them by node.
+class _SharedLister(Generic[_T]):
+    """Lists all objects of a kind, such as VolumeAttachments, which the server cannot select by node.
 
     Concurrent callers share one list. After each list it pauses, for longer if the list was slow, to limit
     the load on the server.
     """
 
-    def __init__(self, api: Api) -> None:
-        self._api = api
+    def __init__(self, api: Api, resource: Resource, decode: Callable[[Json], _T]) -> None:
+        self._api, self._resource, self._decode = api, resource, decode
         self._lock = asyncio.Lock()
-        self._listed: list[VolumeAttachment] = []
+        self._listed: list[_T] = []
         self._started_at = self._next_list_at = float("-inf")
 
-    async def read(self) -> list[VolumeAttachment]:
+    async def read(self) -> list[_T]:
         """Returns the result of a list that started after this call did."""
         asked_at = time.monotonic()
-        async with _in_turn(self._lock, "earlier lists of VolumeAttachments", _LONGEST_TURN_WAIT_S):
+        async with _in_turn(self._lock, f"earlier lists of {self._resource.plural}", _LONGEST_TURN_WAIT_S):
             if self._started_at <= asked_at:
                 await asyncio.sleep(max(self._next_list_at - time.monotonic(), 0))
                 started_at = time.monotonic()
-                self._listed = await self._api.collect(ATTACHMENTS.path(), decode_attachment)
+                self._listed = await self._api.collect(self._resource.path(), self._decode)
                 now = time.monotonic()
                 self._started_at = started_at
                 self._next_list_at = now + min(_PAUSE_FACTOR * (now - started_at), _LONGEST_PAUSE_S)

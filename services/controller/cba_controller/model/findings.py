@@ -60,6 +60,15 @@ AWAITS_STAGGER = Finding(Reason.QUEUED, "it waits for wake.stagger")
 OTHERS_GO_FIRST = Finding(Reason.QUEUED, "many emptier nodes can go first")
 OTHERS_JUDGED_FIRST = Finding(Reason.QUEUED, "many emptier nodes are looked at first")
 
+# Ceilings
+AT_CEILING = Finding(Reason.CEILING, "it stays off, as {cause.problem}")
+AWAITS_CEILING = Finding(Reason.CEILING, "it would fit on {node}, which stays off, as {cause.problem}")
+BOUND_AT_CEILING = Finding(Reason.CEILING, "it is bound to {node}, which stays off, as {cause.problem}")
+CEILING = Finding(Reason.CEILING, "{name} allows at most {limit} on")
+CEILING_UNTIL = Finding(Reason.CEILING, "{name} allows at most {limit} on until {until}")
+CEILING_LIFTED = Finding(Reason.CEILING, "no ceiling asks for it to go off any more")
+SHEDDING_GOES_FIRST = Finding(Reason.QUEUED, "it waits while nodes go off to get under a ceiling")
+
 # It might not come back
 CANNOT_STOP = Finding(Reason.CANNOT_STOP, "{text}")
 CANNOT_WAKE = Finding(Reason.CANNOT_WAKE, "{text}")

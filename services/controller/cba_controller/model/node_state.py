@@ -44,6 +44,12 @@ class Trigger(StrEnum):
     RETRY = "retry"
     REPLACEMENT = "replacement"
     PLUGIN = "plugin"
+    CEILING = "ceiling"
+    FORCED_LIMIT = "forced-limit"
+
+
+SHEDDING = frozenset({Trigger.CEILING, Trigger.FORCED_LIMIT})
+"""The triggers of a power-off that brings the cluster under a ceiling."""
 
 
 class Wait(StrEnum):
@@ -115,23 +121,27 @@ class NodeState(Struct, frozen=True, gc=False, rename="camel", omit_defaults=Tru
     resumed: bool = False
     """It last came back by a resume, and not by a boot."""
     suspend_phase: Phase | None = None
-    """Only in the JSON, where it stands in for `phase`: see `encode`."""
+    shed_cause: Trigger | None = None
+    """These two are only in the JSON, where they stand in for `phase` and `cause`: see `encode`."""
 
     def encode(self, *, ready: bool) -> str:
         """Returns the JSON for a Node that is Ready, or not.
 
         A suspended machine's Node can be Ready in any phase. The first release believes Ready in all but
-        `stopping`, and would uncordon it. So that is the phase that it is shown.
+        `stopping`, and would uncordon it. So that is the phase that it is shown. Nor can it read the
+        causes in `SHEDDING`, for which it is shown `idle`, whose rules are the strictest.
         """
-        state = self
+        state = replace(self, cause=Trigger.IDLE, shed_cause=self.cause) if self.cause in SHEDDING else self
         if ready and self.resumes is not None and self.phase is not Phase.STOPPING:
-            state = replace(self, phase=Phase.STOPPING, suspend_phase=self.phase)
+            state = replace(state, phase=Phase.STOPPING, suspend_phase=self.phase)
         return json.encode(state).decode()
 
     @classmethod
     def decode(cls, text: str) -> "NodeState":
         """Raises ValueError for damaged JSON or a newer format."""
         state = decode_versioned(text, cls, NODE_STATE_VERSION)
+        if state.shed_cause:
+            state = replace(state, cause=state.shed_cause, shed_cause=None)
         return replace(state, phase=state.suspend_phase, suspend_phase=None) if state.suspend_phase else state
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from cba_controller.model.actions import Action
+from cba_controller.model.constraints import Labels
 from cba_controller.model.events import Event
 from cba_controller.model.provisioning import ConditionChange
 from cba_controller.model.records import Owner
@@ -48,6 +49,20 @@ class Room:
     """The pods that no machine can take, as `namespace/name`."""
     unplaced_owners: frozenset[Owner] = frozenset()
     """The workloads of which no replica at all has a place on another machine."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ceiling:
+    """At most `nodes` of the managed nodes that match `selector` may be on or waking."""
+
+    name: str
+    """What sets it, such as `maxNodes of group gpus`."""
+    nodes: int
+    selector: Labels = field(default_factory=dict)
+    until: float = 0
+    """When it ends by itself; 0 if it does not."""
+    on: int = 0
+    """How many count towards it now."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,3 +125,5 @@ class Plan:
     """The conditions to set on ProvisioningRequests."""
     room: Mapping[str, Room] = field(default_factory=dict)
     """By node, for each drain that sleepers wake for."""
+    ceilings: tuple[Ceiling, ...] = ()
+    """Those in force."""

@@ -48,6 +48,17 @@ class Replacement(Struct, frozen=True, rename="camel", omit_defaults=True):
     halted: bool = False
 
 
+class Limit(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """The order that `cba limit` gives: at most so many managed nodes may be on."""
+
+    nodes: int
+    until: float = 0
+    """0 if it lasts until it is cleared."""
+    forced_nodes: frozenset[str] = frozenset()
+    forced_workloads: frozenset[str] = frozenset()
+    """What `--force` has listed and its user has agreed to: these nodes may go off with these workloads."""
+
+
 class ClusterState(Struct, frozen=True, rename="camel", omit_defaults=True):
     """The JSON in the state ConfigMap."""
 
@@ -67,6 +78,7 @@ class ClusterState(Struct, frozen=True, rename="camel", omit_defaults=True):
     """UIDs of the nodes that have each counted for one replacement."""
     left_off: tuple[str, ...] = ()
     """The nodes that `cba release --except` names, which the release does not wake."""
+    limit: Limit | None = None
 
     @classmethod
     def empty(cls) -> "ClusterState":
@@ -79,6 +91,10 @@ class ClusterState(Struct, frozen=True, rename="camel", omit_defaults=True):
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
+
+    def limit_at(self, now: float) -> Limit | None:
+        """Returns the order of `cba limit`, unless it has expired by `now`."""
+        return self.limit if self.limit and not 0 < self.limit.until <= now else None
 
     def replacement_of(self, uid: str) -> Replacement | None:
         return next((entry for entry in self.replacements if entry.uid == uid), None)

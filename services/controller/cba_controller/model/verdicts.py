@@ -27,6 +27,7 @@ class Reason(StrEnum):
     HELD = "Held"
     FORCED_ON = "ForcedOn"
     RELEASED = "Released"
+    CEILING = "MaxNodes"
     STALE = "StaleData"
     WAKES_FAILING = "WakesFailing"
     ROLL_UNDER_WAY = "ReplacementUnderWay"

@@ -12,6 +12,7 @@ from cba_controller.lifecycle.phase import phase_of
 from cba_controller.lifecycle.stored_times import StoredTimes
 from cba_controller.lifecycle.transitions import REQUEST_WINDOW, backed_off, called_off, suspend_failed
 from cba_controller.model import (
+    SHEDDING,
     ClusterError,
     ClusterState,
     Conflict,
@@ -28,6 +29,7 @@ from cba_controller.model import (
 from cba_controller.operations.ports import Clock, Cloud, Cluster, Power
 from cba_controller.operations.replicas import ReplicaGuard
 from cba_controller.operations.timer import Timer
+from cba_controller.policy.ceilings import Headroom, in_force
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.rules.rule import Stage
 from cba_controller.policy.rules.table import Objection, RuleChecker
@@ -93,6 +95,7 @@ class OperationContext:
     tick: float = 0.5
     """How often a waiting operation looks at the cache."""
     _next_turn: float = field(default=0, init=False)
+    _has_listed_nodes: bool = field(default=False, init=False)
 
     @property
     def now(self) -> float:
@@ -139,6 +142,16 @@ class OperationContext:
         """Returns the cluster as the cache shows it now, in the form that decisions take."""
         return PlanContext(self.snapshot(), self.config, self.now, self.strategies)
 
+    async def exceeds_ceiling(self, name: str) -> bool:
+        """Whether waking this machine would exceed a ceiling, by all that is known now."""
+        if not in_force(self.plan_context()):
+            return False
+        # Our own wakes are in the cache, but the last ones of the previous leader may not be.
+        if not self._has_listed_nodes:
+            await self.cluster.refresh_nodes()
+            self._has_listed_nodes = True
+        return Headroom(self.plan_context()).exceeded_with(self.cached(name, *Phase)) is not None
+
     def revalidate(
         self, node: Node, trigger: Trigger, stage: Stage, snapshot: Snapshot | None = None
     ) -> Objection | None:
@@ -146,7 +159,7 @@ class OperationContext:
         began, snapshot = self.clock.monotonic(), snapshot or self.snapshot()
         snapshot = replace(snapshot, nodes={**snapshot.nodes, node.name: node})
         context = PlanContext(snapshot, self.config, self.now, self.strategies, reconsidered=node.name)
-        objection = RuleChecker(context).objection(node, trigger, stage)
+        objection = RuleChecker(context, keeps_room=trigger not in SHEDDING).objection(node, trigger, stage)
         self._next_turn = max(self._next_turn, 2 * self.clock.monotonic() - began)
         return objection
 

@@ -203,7 +203,7 @@ class Drain:
     def _keeps_one_ready(self, pod: Pod) -> bool:
         """Whether the last Ready replica waits. A replacement goes on if no other could turn Ready."""
         if self._trigger is not Trigger.REPLACEMENT:
-            return True
+            return self._trigger is not Trigger.FORCED_LIMIT
         room = self._context.room().get(self._name)
         return not (self._context.config.replacement.force or (room and pod.owner in room.unplaced_owners))
 

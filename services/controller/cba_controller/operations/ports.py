@@ -44,6 +44,9 @@ class Cluster(Protocol):
 
     async def read_node(self, name: str) -> Node | None: ...
 
+    async def refresh_nodes(self) -> None:
+        """Brings every Node in the cache up to date."""
+
     async def read_pods(self, node: str) -> Sequence[Pod]: ...
 
     async def read_attachments(self, node: str) -> Sequence[VolumeAttachment]: ...

@@ -43,6 +43,10 @@ class Wake:
         node = context.cached(self._name, Phase.OFF, Phase.FAILED, Phase.WAKING)
         if phase_of(node) is Phase.FAILED:
             await confirm_not_stopping(context, node)
+        if await context.exceeds_ceiling(self._name):
+            if phase_of(node) is Phase.WAKING:
+                await context.write(self._name, [Phase.WAKING], self._unsent)
+            raise Superseded
         if phase_of(node) is not Phase.WAKING:
             await context.write(self._name, [Phase.OFF, Phase.FAILED], self._intent)
             context.emit(EventReason.WAKE_STARTED, self._name, f"it is being woken: {self._action.why}")

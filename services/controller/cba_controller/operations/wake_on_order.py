@@ -21,6 +21,8 @@ class WakeOnOrder:
     async def run(self) -> None:
         context = self._context
         await confirm_not_stopping(context, context.cached(self._name, Phase.ON))
+        if await context.exceeds_ceiling(self._name):
+            raise Superseded
         order = (await context.write(self._name, [Phase.ON], self._intent)).marks.hold_id
         context.emit(EventReason.WAKE_STARTED, self._name, "it is being woken: it is down, and held on")
 

@@ -54,7 +54,7 @@ def explain_phase(context: PlanContext, admission: Admission, node: Node) -> Ver
             return Verdict(findings.WAKING, text=operation.why if operation else state.cause)
         case Phase.REPLACING:
             return explain_step(context.snapshot.state, node)
-        case Phase.FAILED if not admission.refusal(node, Trigger.RETRY):
+        case Phase.FAILED if not admission.refusal_but_for_ceilings(node, Trigger.RETRY):
             return Verdict(findings.SET_ASIDE, node.name, until=state.backoff_until, text=state.failure)
     asleep = findings.SUSPENDED if is_suspended(node) else findings.ASLEEP
     return admission.refusal(node, Trigger.PENDING_PODS) or Verdict(asleep, node.name)
@@ -93,6 +93,8 @@ def explain_bound_pods(context: PlanContext, admission: Admission) -> Iterator[t
         refusal = admission.refusal(node, Trigger.PENDING_PODS)
         if phase is Phase.WAKING:
             verdict = Verdict(findings.MACHINE_ON_ITS_WAY, node.name)
+        elif refusal and refusal.finding is findings.AT_CEILING:
+            verdict = Verdict(findings.BOUND_AT_CEILING, node.name, cause=refusal.cause)
         elif refusal or phase is Phase.FAILED:
             cause = refusal or explain_phase(context, admission, node)
             verdict = Verdict(findings.BOUND_TO_UNWAKEABLE, node.name, cause=cause)

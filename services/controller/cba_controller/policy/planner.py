@@ -31,6 +31,7 @@ from cba_controller.policy.scale_down import ScaleDown
 from cba_controller.policy.scale_up import sources
 from cba_controller.policy.scale_up.pipeline import WakePipeline
 from cba_controller.policy.scale_up.rotation import rotation
+from cba_controller.policy.shedding import Shedding
 from cba_controller.policy.strategy import Strategy
 from cba_controller.policy.waits import explain_waits
 
@@ -53,6 +54,7 @@ def plan_scale_up(
     """Plans the wakes, and the operations that are to be resumed or undone."""
     context = PlanContext(snapshot, config, now, strategies, memory)
     wakes = WakePipeline(context)
+    ceilings = wakes.admission.headroom.ceilings
     for source in sources.SOURCES:
         wakes.serve(source.demand)
     nodes = {
@@ -84,6 +86,7 @@ def plan_scale_up(
         conditions=tuple(context.conditions),
         next_deadline=context.next_deadline,
         room=room,
+        ceilings=ceilings,
     )
 
 
@@ -93,16 +96,18 @@ def plan_scale_down(
     """Plans replacements, power-offs, packing and rotation, on top of the latest scale-up half."""
     context = PlanContext(snapshot, config, now, strategies, up.memory)
     wakes = WakePipeline(context)
-    roll = ReplacementPlanner(context, wakes.admission)
+    shedding = Shedding(context)
+    roll = ReplacementPlanner(context, wakes.admission, paused=bool(shedding.due))
     on_record = {entry.uid for entry in snapshot.state.replacements}
     replacing = any(
         a.verb is ActionKind.REPLACE and a.uid not in on_record
         for a in (*roll.actions, *snapshot.running.values())
     )
-    down = ScaleDown(context, replacing=replacing)
+    down = ScaleDown(context, shedding, replacing=replacing)
     waking = any(action.verb is ActionKind.WAKE for action in up.actions)
     # A wake starts the cooldown, which the snapshot cannot show yet.
-    actions = [*roll.actions, *(() if waking and config.cooldown else down.actions)]
+    held_back = waking and config.cooldown and not shedding.due
+    actions = [*roll.actions, *(() if held_back else down.actions)]
     if not (actions or waking or wakes.admission.actions):
         wakes.serve(rotation)
     taints, untainted_at = pack(context)
@@ -153,6 +158,7 @@ def combine(snapshot: Snapshot, up: Plan, down: Plan, down_saw: Snapshot) -> Pla
         pods=up.pods,
         conditions=up.conditions,
         room=up.room,
+        ceilings=up.ceilings,
         events=(*up.events, *down.events),
         next_deadline=min(up.next_deadline, down.next_deadline),
     )

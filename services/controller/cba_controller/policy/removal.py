@@ -30,8 +30,9 @@ _KEPT_FOR = {REQUEST_KIND: findings.BOOKED, CRON_JOB_KIND: findings.CRON_JOB_IS_
 class RemovalSimulator:
     """The cluster without the nodes that are draining or were removed. Each part is built on first use."""
 
-    def __init__(self, context: PlanContext) -> None:
+    def __init__(self, context: PlanContext, *, keeps_room: bool = True) -> None:
         self._context = context
+        self._keeps_room = keeps_room
         self.pods_moved = 0
         self.removed: list[Node] = []
         self.failures: dict[str, Verdict] = {}
@@ -114,7 +115,7 @@ class RemovalSimulator:
 
     @cached_property
     def _demand(self) -> list[Demand]:
-        return standing_demand(self._context)
+        return standing_demand(self._context) if self._keeps_room else []
 
     @cached_property
     def _sleepers(self) -> list[Node]:
@@ -139,7 +140,9 @@ class RemovalSimulator:
         if (reconsidered := nodes.get(context.reconsidered)) and reconsidered.cordoned:
             simulation.wake(as_uncordoned(reconsidered))
         for node in context.in_phase(Phase.DRAINING):
-            if is_patient(node, trigger_for(node, context.now)):
+            if node.marks.state.cause is Trigger.FORCED_LIMIT:
+                _close(simulation, node)
+            elif is_patient(node, trigger_for(node, context.now)):
                 _keep_room_for_services(simulation, node)
             elif isinstance(result := self._empty(simulation, node), Verdict):
                 self._stuck_drain = result.within(findings.OTHER_DRAIN_STUCK, node.name)

@@ -72,8 +72,10 @@ def _halted(entry: Replacement) -> Verdict:
 class ReplacementPlanner:
     """The replacements of one plan, with a verdict for every node that asks for one, in their order."""
 
-    def __init__(self, context: PlanContext, admission: Admission) -> None:
+    def __init__(self, context: PlanContext, admission: Admission, *, paused: bool) -> None:
+        """`paused` means that nodes are going off for a ceiling, which a replacement would hold up."""
         self._context = context
+        self._paused = paused
         self._admission = admission
         self._rules = RuleChecker(context)
         self.actions: list[Action] = []
@@ -158,6 +160,8 @@ class ReplacementPlanner:
         state, config = self._context.snapshot.state, self._context.config
         if halted := next((entry for entry in state.replacements if entry.halted), None):
             return _halted(halted)
+        if self._paused:
+            return Verdict(findings.SHEDDING_GOES_FIRST)
         if self._under_way >= most_at_once(state, config):
             finding = findings.AWAITS_SLOT if state.roll_proven else findings.FIRST_GOES_ALONE
             return Verdict(finding, name="replacement.maxConcurrent", limit=config.replacement.max_concurrent)

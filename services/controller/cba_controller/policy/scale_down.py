@@ -6,10 +6,12 @@ from cba_controller.lifecycle.evidence import is_wake_untried
 from cba_controller.lifecycle.orders import trigger_for
 from cba_controller.lifecycle.phase import is_adopted, phase_of
 from cba_controller.lifecycle.scope import is_managed
-from cba_controller.model import Action, ActionKind, Node, Phase, Reason, Trigger, Verdict, findings
+from cba_controller.model import SHEDDING, Action, ActionKind, Node, Phase, Reason, Trigger, Verdict, findings
+from cba_controller.policy.ceilings import Headroom, verdict_of
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.rules.capacity import MOST_FAILURES
 from cba_controller.policy.rules.table import RuleChecker
+from cba_controller.policy.shedding import Shedding
 from cba_controller.policy.usefulness import is_idle_specialist
 
 _ORDERS = {
@@ -17,6 +19,8 @@ _ORDERS = {
     Trigger.DRAIN: "it is held drained",
     Trigger.TEST: "it is to be tested",
 }
+_UNTESTED = {Trigger.DRAIN, *SHEDDING}
+"""These wait for no test wake: a drain powers nothing off, and a ceiling would allow no wake."""
 _CANNOT_TELL = (Reason.LOAD_UNKNOWN, Reason.USAGE_UNKNOWN, Reason.STALE, Reason.CANNOT_STOP)
 """Objections that one missed answer can cause. They do not show that the node is needed."""
 
@@ -24,9 +28,10 @@ _CANNOT_TELL = (Reason.LOAD_UNKNOWN, Reason.USAGE_UNKNOWN, Reason.STALE, Reason.
 class ScaleDown:
     """The power-offs of one plan, with a verdict for every node that is on."""
 
-    def __init__(self, context: PlanContext, *, replacing: bool) -> None:
+    def __init__(self, context: PlanContext, shedding: Shedding, *, replacing: bool) -> None:
         """`replacing` means that a replacement is beginning, so that power-offs pause."""
         self._context = context
+        self._shedding = shedding
         self.verdicts: dict[str, Verdict] = {}
         self.actions: list[Action] = []
         self.unneeded_since: dict[str, float] = {}
@@ -51,8 +56,22 @@ class ScaleDown:
         )
         if replacing:
             self.verdicts |= {node.name: Verdict(findings.ROLL_BEGINS) for node, _ in due}
+        elif shedding.due:
+            self.verdicts |= {node.name: Verdict(findings.SHEDDING_GOES_FIRST) for node, _ in due}
+            self._shed()
         elif due:
             self._start(due)
+        self.verdicts |= shedding.verdicts
+
+    def _shed(self) -> None:
+        due = []
+        for name, (trigger, _) in self._shedding.due.items():
+            node = self._context.snapshot.nodes[name]
+            if verdict := self._timer(node, trigger):
+                self.verdicts[name] = verdict
+            else:
+                due.append((node, trigger))
+        self._start(due)
 
     def _keep_timer(self, name: str) -> None:
         self.unneeded_since[name] = self._timers[name]
@@ -102,9 +121,9 @@ class ScaleDown:
         free = config.max_concurrent_power_offs - len(busy.union(context.snapshot.state.slots))
         under_test = self._under_test()
         # Nodes ahead of these may still wait for their timers, so these must be able to go without them.
-        rules = RuleChecker(context)
+        rules = RuleChecker(context, keeps_room=not self._shedding.due)
         for node, trigger in due:
-            needs_test = config.verify_wake and self._is_untried(node) and trigger is not Trigger.DRAIN
+            needs_test = config.verify_wake and self._is_untried(node) and trigger not in _UNTESTED
             if len(self.actions) >= free:
                 limit = config.max_concurrent_power_offs
                 verdict = Verdict(findings.AWAITS_SLOT, name="maxConcurrentPowerOffs", limit=limit)
@@ -113,26 +132,36 @@ class ScaleDown:
             elif refusal := rules.try_remove(node, trigger):
                 verdict = refusal
             else:
-                why = _ORDERS.get(trigger, "it is not needed")
+                why = self._why(node, trigger)
                 kind = ActionKind.DRAIN if trigger is Trigger.DRAIN else ActionKind.POWER_OFF
                 self.actions.append(Action(kind, node.name, why, trigger))
                 verdict = Verdict(
-                    findings.GOES_ON_ORDER if trigger in _ORDERS else findings.GOES_NOW, text=why
+                    findings.GOES_NOW if trigger is Trigger.IDLE else findings.GOES_ON_ORDER, text=why
                 )
                 under_test = node.name if needs_test else under_test
             self.verdicts[node.name] = verdict
+
+    def _why(self, node: Node, trigger: Trigger) -> str:
+        if trigger in SHEDDING:
+            return verdict_of(self._shedding.due[node.name][1]).problem
+        return _ORDERS.get(trigger, "it is not needed")
 
     def _is_untried(self, node: Node) -> bool:
         return is_wake_untried(node, self._context.snapshot.wiring_of(node.name))
 
     def _under_test(self) -> str | None:
-        """Returns a node whose test wake has yet to show whether waking works in this cluster."""
+        """Returns a node whose test wake has yet to show whether waking works in this cluster.
+
+        One that a ceiling keeps off is passed over, as only another power-off can make room for its test.
+        """
+        headroom = Headroom(self._context)
         for node in self._context.in_phase(Phase.DRAINING, Phase.STOPPING, Phase.OFF, Phase.WAKING):
             state, just_begun = node.marks.state, phase_of(node) is Phase.ON
             if (
                 self._is_untried(node)
                 and (state.test_wake or just_begun)
                 and is_managed(node, self._context.config)
+                and not headroom.exceeded_with(node)
             ):
                 return node.name
         return None

@@ -23,6 +23,7 @@ from cba_controller.model.times import parse_time
 from cba_controller.status.savings import SavingsCounter
 from cba_controller.status.schema import (
     STATUS_VERSION,
+    CeilingStatus,
     NodeStatus,
     PendingPod,
     PlannedAction,
@@ -68,13 +69,14 @@ def build(
         roll=roll_of(snapshot, plan),
         actions=tuple(PlannedAction(one.verb, one.node, one.why) for one in plan.actions[:MOST_ACTIONS]),
         savings=savings.totals,
+        ceilings=tuple(CeilingStatus(each.name, each.nodes, each.on, each.until) for each in plan.ceilings),
     )
 
 
 def change_key(status: Status, plan: Plan) -> object:
     """Returns a value that changes when there is news to publish. Loads, hours and times are no news."""
     return (
-        (bool(status.stale), status.released),
+        (bool(status.stale), status.released, status.ceilings),
         [(e.node, e.step, e.since, e.successor, e.halted) for e in status.roll.in_progress],
         [
             (n.name, n.state, n.since, n.managed, n.hold, n.hold_id, n.hold_reason, n.failure)

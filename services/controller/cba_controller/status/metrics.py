@@ -53,6 +53,8 @@ _DERIVED = {
     "cba_nodes": _Derived("Nodes, by power state and the reason for it.", ("state", "reason")),
     "cba_pending_pods": _Derived("Pods that the scheduler cannot place, by reason.", ("reason",)),
     "cba_cluster_load": _Derived("The aggregate load per core."),
+    "cba_ceiling_nodes": _Derived("The most nodes that a ceiling in force allows on.", ("ceiling",)),
+    "cba_ceiling_nodes_on": _Derived("The nodes that count towards it.", ("ceiling",)),
     "cba_released": _Derived("1 while `cba release` is in force."),
     "cba_roll_halted": _Derived("1 while replacement is halted for want of a successor."),
     "cba_replacements_in_progress": _Derived("Nodes that are being replaced."),
@@ -110,6 +112,8 @@ def _about_cluster(snapshot: Snapshot, plan: Plan) -> dict[str, _Series]:
     return {
         "cba_pending_pods": Tally((verdict.reason.value,) for verdict in plan.pods.values()),
         "cba_cluster_load": _single(plan.cluster_load),
+        "cba_ceiling_nodes": {(ceiling.name.strip("`"),): ceiling.nodes for ceiling in plan.ceilings},
+        "cba_ceiling_nodes_on": {(ceiling.name.strip("`"),): ceiling.on for ceiling in plan.ceilings},
         "cba_released": _single(snapshot.state.released),
         "cba_roll_halted": _single(roll.halted),
         "cba_replacements_in_progress": _single(len(roll.in_progress)),

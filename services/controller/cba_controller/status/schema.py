@@ -162,6 +162,15 @@ class PlannedAction(_Record, frozen=True):
     why: str = ""
 
 
+class CeilingStatus(_Record, frozen=True):
+    """A ceiling in force: at most `nodes` may be on, and `on` are."""
+
+    name: str
+    nodes: int
+    on: int
+    until: float = 0
+
+
 class Savings(_Record, frozen=True):
     """Totals, which include nodes that have since been deleted."""
 
@@ -224,6 +233,9 @@ class Status(_Record, frozen=True):
     """The latest, oldest first."""
     trimmed: bool = False
     """Details were cut to make it fit in a ConfigMap."""
+    ceilings: tuple[CeilingStatus, ...] = ()
+    config: dict[str, object] = {}
+    """The settings that the controller runs with, less those that may hold a secret."""
 
     @classmethod
     def decode(cls, text: str) -> "Status":

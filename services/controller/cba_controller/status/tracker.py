@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from cba_controller.config.published import without_secrets
 from cba_controller.config.schema import Config
 from cba_controller.model import Event, Plan, Snapshot
 from cba_controller.status.build import build, change_key
@@ -54,6 +55,7 @@ class StatusTracker:
         self.metrics.leader.set_function(lambda: self._leading)
         self.metrics.stale.set_function(lambda: bool(self.stale))
         self._author: dict[str, Any] = {"controller": identity, "release": version(), "started_at": clock()}
+        self._author["config"] = without_secrets(config)
         self._leading = False
         self._beaten = time.monotonic()
         self._latest: tuple[Snapshot, Plan] | None = None

@@ -3,15 +3,17 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from cba_controller.agents.discovery import AgentPool
+from cba_controller.cli.client.connection import RIGHTS_FIX
 from cba_controller.cli.client.report import Report
 from cba_controller.cli.client.session import Session
+from cba_controller.cli.failure import Failure
 from cba_controller.cli.render.output import counted
 from cba_controller.config.schema import Config
 from cba_controller.kube.cache import Cache
@@ -34,17 +36,8 @@ class ClientSnapshot(NamedTuple):
 
 async def take_snapshot(session: Session, config: Config, report: Report) -> ClientSnapshot:
     """Reads the cluster and asks the agents. The published status fills in for those out of reach."""
-    # Fail now if these rights are missing, as the cache would wait for them for ever.
-    for resource in (NODES, PODS):
-        await session.api.request("GET", resource.path(), query={"limit": "1"})
-    cache = Cache(session.api, lambda: None)
-    watching = asyncio.create_task(cache.run())
-    try:
-        await cache.synced()
+    async with _synced_cache(session) as cache:
         snapshot = await _with_readings(session, config, cache)
-    finally:
-        watching.cancel()
-        await asyncio.wait([watching])
     if report.outage:
         return ClientSnapshot(snapshot, [])
 
@@ -54,15 +47,10 @@ async def take_snapshot(session: Session, config: Config, report: Report) -> Cli
     )
     wiring = _published_capabilities(snapshot.wiring, report, agents, relays)
     loads = _published_loads(snapshot.readings.loads, report)
-    own_pod = f"{session.api.namespace}/{report.status.controller}"
-    hosts = [name for name, bound in snapshot.bound.items() if any(pod.key == own_pod for pod in bound.pods)]
-    hosts += (node.name for node in report.nodes.values() if node.reason == Reason.OWN_NODE)
     snapshot = replace(
-        snapshot,
+        _with_leader(snapshot, session, report),
         wiring={**snapshot.wiring, **wiring},
         readings=replace(snapshot.readings, loads={**snapshot.readings.loads, **loads}),
-        own_node=next(iter(hosts), ""),
-        own_pod=own_pod,
     )
     notes = [
         f"For {counted(len(borrowed), 'node')}, {what} could not be read from here, "
@@ -71,6 +59,50 @@ async def take_snapshot(session: Session, config: Config, report: Report) -> Cli
         if borrowed
     ]
     return ClientSnapshot(snapshot, notes)
+
+
+async def as_controller_sees_it(session: Session, report: Report) -> Snapshot:
+    """Reads the cluster, and takes each node's way off and on from the published status. Asks no agent."""
+    async with _synced_cache(session) as cache:
+        snapshot = cache.snapshot()
+    if snapshot.stale:
+        raise Failure(f"the cluster cannot be read in full, as {snapshot.stale}: {RIGHTS_FIX}")
+    powers = {name: node.wiring for name, node in report.nodes.items() if node.wiring}
+    wiring = {
+        name: PowerCapabilities(
+            power.profile,
+            relays=None if power.relays is None else frozenset(power.relays),
+            cannot_wake=power.cannot_wake,
+            cannot_stop=power.cannot_stop,
+            suspends=power.suspends,
+        )
+        for name, power in powers.items()
+    }
+    return replace(_with_leader(snapshot, session, report), wiring=wiring)
+
+
+@contextlib.asynccontextmanager
+async def _synced_cache(session: Session) -> AsyncIterator[Cache]:
+    # Fail now if these rights are missing, as the cache would wait for them for ever.
+    for resource in (NODES, PODS):
+        await session.api.request("GET", resource.path(), query={"limit": "1"})
+    cache = Cache(session.api, lambda: None)
+    watching = asyncio.create_task(cache.run())
+    try:
+        await cache.synced()
+        yield cache
+    finally:
+        watching.cancel()
+        await asyncio.wait([watching])
+
+
+def _with_leader(snapshot: Snapshot, session: Session, report: Report) -> Snapshot:
+    """Returns the snapshot with the leading controller's pod and node."""
+    # A replica's identity is its pod's name, an underscore and a random part.
+    own_pod = f"{session.api.namespace}/{report.status.controller.partition('_')[0]}"
+    hosts = [name for name, bound in snapshot.bound.items() if any(pod.key == own_pod for pod in bound.pods)]
+    hosts += (node.name for node in report.nodes.values() if node.reason == Reason.OWN_NODE)
+    return replace(snapshot, own_node=next(iter(hosts), ""), own_pod=own_pod)
 
 
 async def _with_readings(session: Session, config: Config, cache: Cache) -> Snapshot:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from cba_controller.cli.render.output import Line, Row, age, counted, paragraph, table
 from cba_controller.model.times import format_time
 from cba_controller.status.schema import (
+    CeilingStatus,
     NodeStatus,
     PendingPod,
     PowerState,
@@ -39,10 +40,19 @@ def hold_note(node: NodeStatus) -> str:
     return f"The hold was set{by}{at}{why}" if by or at else why and f"The reason for the hold{why}"
 
 
+def ceiling_note(ceiling: CeilingStatus) -> str:
+    """Says what a ceiling allows, and how the cluster stands."""
+    until = f" until {format_time(ceiling.until)}" if ceiling.until else ""
+    over = f", which is {ceiling.on - ceiling.nodes:,} too many" if ceiling.on > ceiling.nodes else ""
+    allowed = counted(ceiling.nodes, "node")
+    return f"{ceiling.name} allows at most {allowed} on{until}; on now: {ceiling.on:,}{over}."
+
+
 def overview(status: Status, now: float) -> list[Line]:
     """Returns a headline, the tables and the savings."""
     headline = paragraph(_headline(status, now), "bold")
-    return [*headline, Line(), *details(status, now), *_savings(status.savings)]
+    ceilings = [line for each in status.ceilings for line in paragraph(ceiling_note(each), "yellow")]
+    return [*headline, *ceilings, Line(), *details(status, now), *_savings(status.savings)]
 
 
 def details(status: Status, now: float) -> Iterator[Line]:

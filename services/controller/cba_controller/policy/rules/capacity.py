@@ -7,6 +7,7 @@ from cba_controller.lifecycle.awake import as_uncordoned
 from cba_controller.lifecycle.phase import phase_of
 from cba_controller.lifecycle.waits import MAKES_ROOM
 from cba_controller.model import Node, Phase, Snapshot, Trigger, Verdict, findings
+from cba_controller.policy.ceilings import LIMIT, once_drains_end
 from cba_controller.policy.rules.pods import awaited_pods
 from cba_controller.policy.rules.rule import Candidate
 
@@ -25,6 +26,14 @@ def search_exhausted(it: Candidate) -> Verdict | None:
         return None
     too_many = len(it.removal.failures) >= MOST_FAILURES
     return earlier.no_place.get(it.node.name, Verdict(findings.OTHERS_JUDGED_FIRST) if too_many else None)
+
+
+def ceiling_lifted(it: Candidate) -> Verdict | None:
+    ceiling = once_drains_end(it.context).exceeded_with(it.node)
+    limit = it.snapshot.state.limit_at(it.context.now)
+    still_forced = ceiling and ceiling.name == LIMIT and limit and it.node.name in limit.forced_nodes
+    is_asked = still_forced if it.trigger is Trigger.FORCED_LIMIT else ceiling
+    return None if is_asked else Verdict(findings.CEILING_LIFTED)
 
 
 def below_minimum(it: Candidate) -> Verdict | None:

@@ -3,7 +3,17 @@
 from cba_controller.lifecycle import scope
 from cba_controller.lifecycle.orders import trigger_for
 from cba_controller.lifecycle.phase import phase_of
-from cba_controller.model import ActionKind, Hold, Phase, Trigger, Verdict, Wait, findings, protection
+from cba_controller.model import (
+    SHEDDING,
+    ActionKind,
+    Hold,
+    Phase,
+    Trigger,
+    Verdict,
+    Wait,
+    findings,
+    protection,
+)
 from cba_controller.policy.rules.rule import Candidate
 
 _BUSY_ANNOTATIONS = {
@@ -22,7 +32,7 @@ def hold_changed(it: Candidate) -> Verdict | None:
     ordered = trigger_for(it.node, it.context.now)
     if it.trigger in (Trigger.HOLD, Trigger.DRAIN) and ordered is not it.trigger:
         return Verdict(findings.HOLD_LIFTED)
-    other_order = it.trigger is Trigger.IDLE and ordered not in (Trigger.IDLE, Trigger.HOLD)
+    other_order = it.trigger in (Trigger.IDLE, *SHEDDING) and ordered not in (Trigger.IDLE, Trigger.HOLD)
     return Verdict(findings.HOLD_GIVEN) if other_order else None
 
 

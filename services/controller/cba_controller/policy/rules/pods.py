@@ -9,6 +9,7 @@ from cba_controller.model import Phase, Pod, PodDisruptionBudget, Trigger, Verdi
 from cba_controller.model.protection import POD_MARKS, protections
 from cba_controller.policy.rules.rule import Candidate
 from cba_controller.policy.scale_up.pool import SleeperPool
+from cba_controller.policy.unhelpful import workload_of
 from cba_controller.scheduling.matching import CORDON, tolerates
 
 _UPGRADE_POD_LABEL = "upgrade.cattle.io/plan"
@@ -94,7 +95,7 @@ def could_land_on_sleeper(it: Candidate) -> Verdict | None:
     pods = [
         pod
         for pod in it.snapshot.on(it.node.name).workload
-        if pod.owner and pod.deleted_at is None and not pod.is_instance_manager
+        if pod.owner and pod.deleted_at is None and not pod.is_instance_manager and not _is_given_up(it, pod)
         if tolerates(pod.needs.tolerations, CORDON) and not _is_awaited(it, pod, _why_not_evicted(it, pod))
     ]
     if not pods or _is_forced(it):
@@ -115,6 +116,12 @@ def _is_forced(it: Candidate) -> bool:
     return it.trigger is Trigger.REPLACEMENT and it.config.replacement.force
 
 
+def _is_given_up(it: Candidate, pod: Pod) -> bool:
+    """Whether `cba limit --force` has listed the pod's workload, and its user has agreed to stop it."""
+    limit = it.snapshot.state.limit if it.trigger is Trigger.FORCED_LIMIT else None
+    return limit is not None and workload_of(pod) in limit.forced_workloads
+
+
 def _staying(it: Candidate) -> Iterator[tuple[Pod, Verdict]]:
     for pod in it.snapshot.on(it.node.name).workload:
         if verdict := _why_not_evicted(it, pod):
@@ -126,7 +133,7 @@ def _why_not_evicted(it: Candidate, pod: Pod) -> Verdict | None:
         return None
     if _UPGRADE_POD_LABEL in pod.labels:
         return Verdict(findings.UPGRADING, pod=pod.key)
-    return None if _is_forced(it) else _why_pod_stays(it, pod)
+    return None if _is_forced(it) or _is_given_up(it, pod) else _why_pod_stays(it, pod)
 
 
 def _is_awaited(it: Candidate, pod: Pod, stays: Verdict | None) -> bool:

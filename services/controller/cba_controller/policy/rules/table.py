@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from cba_controller.model import Node, Trigger, Verdict
+from cba_controller.model import SHEDDING, Node, Trigger, Verdict
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.removal import RemovalSimulator
 from cba_controller.policy.rules import capacity, node, pods, replacement, storage
@@ -16,6 +16,8 @@ SCALE_DOWN = ANY - REPLACEMENT
 POWER_OFF = SCALE_DOWN - {Trigger.DRAIN}
 IDLE = {Trigger.IDLE}
 TEST = {Trigger.TEST}
+CEILING, FORCED = {Trigger.CEILING}, {Trigger.FORCED_LIMIT}
+UNLESS_SHEDDING = POWER_OFF - SHEDDING
 
 PLAN, PACKING, HARD_OFF = {Stage.PLAN}, {Stage.PACKING}, {Stage.HARD_OFF}
 QUIET = {Stage.PACKING, Stage.ROTATION}
@@ -28,6 +30,7 @@ REQUEST = ALWAYS | {Stage.REQUEST}
 RULES = (
     # Is it still asked for?
     Rule(node.hold_changed, SCALE_DOWN, ALWAYS - PLAN, Response.CALL_OFF),
+    Rule(capacity.ceiling_lifted, SHEDDING, EACH_STEP - PLAN, Response.CALL_OFF),
     Rule(replacement.switched_off, REPLACEMENT, REQUEST, Response.CALL_OFF),
     Rule(replacement.withdrawn, REPLACEMENT, REQUEST, Response.CALL_OFF),
     Rule(node.control_plane, REPLACEMENT, REQUEST, Response.CALL_OFF),
@@ -49,7 +52,7 @@ RULES = (
     Rule(node.not_ready, SCALE_DOWN, ALWAYS | PACKING),
     Rule(node.held_on, SCALE_DOWN, ALWAYS | PACKING | HARD_OFF, Response.CALL_OFF),
     Rule(node.marked_to_stay, SCALE_DOWN, ALWAYS | PACKING | HARD_OFF, Response.CALL_OFF),
-    Rule(node.forced_on, POWER_OFF, ALWAYS | PACKING),
+    Rule(node.forced_on, UNLESS_SHEDDING, ALWAYS | PACKING),
     # Would it come back?
     Rule(node.agents_still_starting, IDLE, PLAN),
     Rule(node.cannot_be_switched, POWER_OFF, ALWAYS - PREPARE | PACKING),
@@ -79,16 +82,16 @@ RULES = (
     # No other pod is moved for a drain that a budget may yet defeat.
     Rule(pods.budget_forbids, REPLACEMENT, {Stage.DRAIN}, Response.WAIT),
     # Can the other nodes do without it?
-    Rule(capacity.below_minimum, POWER_OFF, EACH_STEP | PACKING),
+    Rule(capacity.below_minimum, UNLESS_SHEDDING, EACH_STEP | PACKING),
     Rule(capacity.last_relay, POWER_OFF, EACH_STEP),
-    Rule(capacity.load_unknown, POWER_OFF, EACH_STEP, Response.WAIT),
-    Rule(capacity.usage_unknown, POWER_OFF, EACH_STEP, Response.WAIT),
+    Rule(capacity.load_unknown, UNLESS_SHEDDING, EACH_STEP, Response.WAIT),
+    Rule(capacity.usage_unknown, UNLESS_SHEDDING, EACH_STEP, Response.WAIT),
     Rule(capacity.eats_into_buffer, IDLE, AT_REST),
     Rule(capacity.node_busy, IDLE, AT_REST - PLAN),
     Rule(capacity.cluster_busy, IDLE, AT_REST | QUIET),
     Rule(capacity.would_wake_again, IDLE, AT_REST),
-    Rule(capacity.plugin_objects, IDLE, AT_REST),
-    Rule(capacity.pods_have_no_place, SCALE_DOWN, EACH_STEP),
+    Rule(capacity.plugin_objects, IDLE | CEILING, AT_REST),
+    Rule(capacity.pods_have_no_place, SCALE_DOWN - FORCED, EACH_STEP),
     Rule(pods.could_land_on_sleeper, ANY, EACH_STEP, Response.CALL_OFF),
     Rule(capacity.too_few_spares, IDLE, EACH_STEP),
 )
@@ -108,9 +111,10 @@ def rules_for(trigger: Trigger, stage: Stage) -> Sequence[Rule]:
 class RuleChecker:
     """Asks the table about one node after another, each without the nodes that were removed before it."""
 
-    def __init__(self, context: PlanContext) -> None:
+    def __init__(self, context: PlanContext, *, keeps_room: bool = True) -> None:
+        """Without `keeps_room`, pods that have no node yet hold no node on: a ceiling outranks them."""
         self._context = context
-        self.removal = RemovalSimulator(context)
+        self.removal = RemovalSimulator(context, keeps_room=keeps_room)
 
     def candidate(self, subject: Node, trigger: Trigger) -> Candidate:
         return Candidate(subject, trigger, self._context, self.removal)

@@ -3,6 +3,7 @@
 from cba_controller.lifecycle import scope
 from cba_controller.lifecycle.phase import phase_of
 from cba_controller.model import Action, ActionKind, Hold, Node, Phase, Trigger, Verdict, findings
+from cba_controller.policy.ceilings import Headroom, verdict_of
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.scale_up.demand import Demand
 
@@ -16,9 +17,16 @@ class Admission:
     def __init__(self, context: PlanContext) -> None:
         self._context = context
         self.actions: list[Action] = []
+        self.headroom = Headroom(context)
 
     def refusal(self, node: Node, trigger: Trigger) -> Verdict | None:
         """Returns why this machine may not be woken for this trigger, or None."""
+        if verdict := self.refusal_but_for_ceilings(node, trigger):
+            return verdict
+        ceiling = self.headroom.exceeded_with(node)
+        return Verdict(findings.AT_CEILING, cause=verdict_of(ceiling)) if ceiling else None
+
+    def refusal_but_for_ceilings(self, node: Node, trigger: Trigger) -> Verdict | None:
         context = self._context
         hold = node.marks.hold_at(context.now)
         named = hold is Hold.ON or trigger is Trigger.REPLACEMENT
@@ -79,7 +87,8 @@ class Admission:
         context.requeue_at(until)
         return Verdict(findings.AWAITS_STAGGER) if context.now < until else None
 
-    def admit(self, node: Node, trigger: Trigger, why: str) -> None:
-        """Starts the wake, unless it has to wait for `wake.stagger`."""
+    def admit(self, node: Node, trigger: Trigger, why: str) -> bool:
+        """Starts the wake, unless it has to wait for `wake.stagger`. Returns whether it reaches a ceiling."""
         if not self.stagger():
             self.actions.append(Action(ActionKind.WAKE, node.name, why, trigger))
+        return self.headroom.add(node)

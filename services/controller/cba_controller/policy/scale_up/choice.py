@@ -9,6 +9,7 @@ from cba_controller.lifecycle.awake import as_awake
 from cba_controller.lifecycle.evidence import is_suspended
 from cba_controller.model import Node, Pod, keys
 from cba_controller.model.stored_devices import stored_devices
+from cba_controller.policy.ceilings import Headroom
 from cba_controller.policy.usefulness import accelerators_of
 from cba_controller.scheduling.matching import is_hard
 from cba_controller.scheduling.node_sets import NodeSet, first, members
@@ -27,8 +28,11 @@ _LEAST_LOOK_AHEAD = 4
 class SleeperChoice:
     """The sleepers that one plan may still wake. The simulation must list them as its `sleepers`."""
 
-    def __init__(self, simulation: Simulation, sleepers: Iterable[Node], queue_length: int) -> None:
+    def __init__(
+        self, simulation: Simulation, sleepers: Iterable[Node], queue_length: int, headroom: Headroom
+    ) -> None:
         self._simulation = simulation
+        self._headroom = headroom.copy()
         self._nodes = {simulation.number_of(node.name): as_awake(node) for node in sleepers}
         self._room_for = cache(simulation.with_only(self._nodes.values()).room_for)
         self._asleep: NodeSet = sum(1 << number for number in self._nodes)
@@ -50,7 +54,7 @@ class SleeperChoice:
     def copy(self) -> "SleeperChoice":
         """Returns a choice whose wakes leave this one as it is, for a trial that may be undone."""
         other = copy.copy(self)
-        other._hopeless = set()
+        other._hopeless, other._headroom = set(), self._headroom.copy()
         return other
 
     def options(self, pod: Pod) -> NodeSet:
@@ -77,11 +81,18 @@ class SleeperChoice:
                 with simulation.trial() as trial:
                     if placed := self._fill(number, queue):
                         trial.keep()
-                        self._asleep ^= 1 << number
+                        self._take(number)
                         self._last_kind = self._kind_of[number]
                         return self._nodes[number].name, placed
             self._hopeless.add((shape, avoid))
         return None
+
+    def _take(self, number: int) -> None:
+        """Removes a sleeper from the choice, and with it those that a ceiling then keeps off."""
+        self._asleep ^= 1 << number
+        if self._headroom.add(self._nodes[number]):
+            capped = (n for n in members(self._asleep) if self._headroom.exceeded_with(self._nodes[n]))
+            self._asleep ^= sum(1 << n for n in capped)
 
     def _best_first(self, pod: Pod, queue: Collection[Pod], nodes: NodeSet) -> Iterator[int]:
         """Yields sleepers to try: no doubt, no GPU left idle, suspended, most pods taken, longest off."""

@@ -38,6 +38,7 @@ class GangPlacement:
         self._context = context
         self._waiting = waiting
         self._sleepers = dict(pool.asleep)
+        self._headroom = pool.admission.headroom
         self._coming = {node.name: node for node in pool.coming}
         self._problems: dict[Hashable, str] = {}
         self._choice: SleeperChoice | None = None
@@ -133,7 +134,9 @@ class GangPlacement:
 
     def _fresh_choice(self) -> SleeperChoice:
         """Returns the sleepers that are left, as a copy that can be dropped if the gang does not fit."""
-        self._choice = self._choice or SleeperChoice(self._simulation, self._sleepers.values(), 1)
+        self._choice = self._choice or SleeperChoice(
+            self._simulation, self._sleepers.values(), 1, self._headroom
+        )
         return self._choice.copy()
 
     @cached_property

@@ -6,7 +6,7 @@ doing, as with a job that hangs a GPU driver, and it must not take down the whol
 
 from functools import cached_property
 
-from cba_controller.model import Node, Phase, Pod, Trigger, Verdict, findings, keys
+from cba_controller.model import SHEDDING, Node, Phase, Pod, Trigger, Verdict, findings, keys
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.resumes import devices_lost
 from cba_controller.policy.unhelpful import workload_of
@@ -17,9 +17,9 @@ _TROUBLE_TAINT = "node.kubernetes.io/"
 
 
 def is_lost(context: PlanContext, node: Node) -> bool:
-    """Whether a machine that has booted has since left service, other than by being found idle."""
+    """Whether a machine that has booted has since left service, other than as idle or for a ceiling."""
     if context.phase[node.name] is not Phase.ON:
-        return node.marks.state.cause is not Trigger.IDLE
+        return node.marks.state.cause not in (Trigger.IDLE, *SHEDDING)
     if keys.SUSPEND_FAILED in node.annotations and devices_lost(node, context.snapshot):
         return True
     return not node.ready or node.cordoned or any(t.key.startswith(_TROUBLE_TAINT) for t in node.taints)

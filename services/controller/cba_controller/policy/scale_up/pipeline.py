@@ -56,7 +56,9 @@ class WakePipeline:
         stand_ins = set() if demand.empty else counted & context.tainted_and_empty - self.pods.promised
         if missing + len(stand_ins) <= 0:
             return
-        for chosen, node in enumerate(sorted(candidates, key=speciality)):
+        # Lazily, since each wake may reach a ceiling that rules out later candidates.
+        allowed = (node for node in sorted(candidates, key=speciality) if node.name in pool.asleep)
+        for chosen, node in enumerate(allowed):
             # An untainted machine also takes the place of one that is tainted and empty.
             if chosen >= missing + (0 if lasting_taints(node) else len(stand_ins)):
                 break

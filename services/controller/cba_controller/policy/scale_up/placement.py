@@ -9,6 +9,7 @@ from cba_controller.lifecycle.awake import as_awake, edits_to_undo
 from cba_controller.model import Event, Phase, Pod, Reason, Trigger, Verdict, findings
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.explain import pod_event
+from cba_controller.policy.scale_up.capped import ceiling_verdicts
 from cba_controller.policy.scale_up.choice import KINDS_TRIED, SleeperChoice
 from cba_controller.policy.scale_up.demand import PodDemand, largest_first
 from cba_controller.policy.scale_up.guesses import Guesses
@@ -71,7 +72,8 @@ class PodPlacement:
         if puzzling:
             self._guess_for(puzzling, demand, refused_by)
         if unplaced and (nowhere := [pod for pod in demand.pods if pod.key not in self._placed]):
-            self._explain(nowhere)
+            self._placed |= ceiling_verdicts(self._context, self._pool, nowhere)
+            self._explain([pod for pod in nowhere if pod.key not in self._placed])
 
     @property
     def placed(self) -> Mapping[str, Verdict]:
@@ -201,9 +203,13 @@ class PodPlacement:
             self.guesses.note(pod, name)
             self._placed[pod.key] = Verdict(findings.AWAITS_GUESS, name)
 
+    def _choice(self, pods: Sequence[Pod]) -> SleeperChoice:
+        pool = self._pool
+        return SleeperChoice(self._simulation, pool.asleep.values(), len(pods), pool.admission.headroom)
+
     def _wake_for(self, pods: list[Pod], trigger: Trigger) -> list[Pod]:
         """Wakes the sleepers that surely suit these pods. Returns the pods for which only a guess is left."""
-        choice = SleeperChoice(self._simulation, self._pool.asleep.values(), len(pods))
+        choice = self._choice(pods)
         # The pod with the least choice picks first, and the others fill what it leaves.
         options = {id(pod): choice.options(pod).bit_count() for pod in pods}
         pods = sorted((pod for pod in pods if options[id(pod)]), key=lambda pod: options[id(pod)])
@@ -233,7 +239,7 @@ class PodPlacement:
 
     def _guess_for(self, pods: list[Pod], demand: PodDemand, refused_by: Mapping[str, str]) -> None:
         """Tries one machine at a time for each workload whose pods are turned away for an unknown cause."""
-        choice = SleeperChoice(self._simulation, self._pool.asleep.values(), len(pods))
+        choice = self._choice(pods)
         on_trial = {
             workload_of(pod): self.woken_for[pod.uid][0]
             for pod in demand.pods

@@ -39,6 +39,18 @@ class SleeperPool:
         ]
         return booting + context.initializing
 
+    def kept_off_by_ceilings(self) -> list[Node]:
+        """Returns the sleepers that demand could wake if there were no ceiling."""
+        context, admission = self._context, self.admission
+        return [
+            node
+            for node in (context.powered_down if admission.headroom.ceilings else ())
+            if context.phase[node.name] in (Phase.OFF, Phase.STOPPING)
+            and node.name not in self._chosen
+            and admission.headroom.exceeded_with(node)
+            and not admission.refusal_but_for_ceilings(node, Trigger.PENDING_PODS)
+        ]
+
     def may_wake(self, node: Node, trigger: Trigger) -> bool:
         phases = (Phase.OFF, Phase.FAILED, Phase.ON) if trigger is Trigger.HOLD else (Phase.OFF, Phase.FAILED)
         is_off = self._context.phase[node.name] in phases and not self._seems_up(node)
@@ -53,4 +65,6 @@ class SleeperPool:
         self._chosen.add(node.name)
         if self._context.phase[node.name] is Phase.OFF:
             self.coming.append(node)
-        self.admission.admit(node, trigger, why)
+        if self.admission.admit(node, trigger, why):
+            for other in list(filter(self.admission.headroom.exceeded_with, self.asleep.values())):
+                del self.asleep[other.name]
