@@ -22,6 +22,7 @@ test-rack: install ## The chart on virtual machines with real kubelets. Needs ro
 bench: install ## The figures in docs/, in about an hour; TRACE=FOLDER adds the power saved on that workload
 	$(if $(TRACE),$(BIN)/python -m benchmarks.savings $(TRACE),@echo "No TRACE, so no power figures: see docs/simulation.md")
 	$(if $(TRACE),$(BIN)/python -m benchmarks.replay $(TRACE))
+	$(BIN)/python -m benchmarks.energy
 	$(BIN)/python -m benchmarks.wake_latency
 	$(BIN)/python -m benchmarks.scheduler_agreement
 	$(BIN)/python -m benchmarks.faults

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.sandbox_fixtures"]
+pytest_plugins = ["tests.support.power_bench", "tests.support.sandbox_fixtures"]
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 

@@ -13,6 +13,7 @@ from cba_sandbox.controller import Controller
 from cba_sandbox.display import Display
 from cba_sandbox.errors import SandboxError
 from cba_sandbox.machine import PowerEvent
+from cba_sandbox.meters import metered_profile
 from cba_sandbox.mirror import Mirror
 from cba_sandbox.moto_server import MotoServer
 from cba_sandbox.node import GPU, is_ready
@@ -66,6 +67,7 @@ class DemoRun:
 async def _running_demo(
     rack: Rack, config: Json, speed: float, env: dict[str, str]
 ) -> AsyncIterator[DemoRun]:
+    config = config | {"powerProfiles": [await metered_profile(rack)]}
     with Controller(rack, await least_rights_token(rack.api), config, env=env) as controller:
         await controller.start()
         print(f"The dashboard is at {controller.url}", flush=True)

@@ -65,7 +65,7 @@ class SandboxMachine:
         self.name = spec.name
         self.address = network.next_address(spec.segment)
         self.broadcast = network.broadcast(spec.segment)
-        self.power = MachinePower.OFF
+        self._power, self._power_since, self._joules_saved = MachinePower.OFF, time.monotonic(), 0.0
         self.is_stopping = False
         shutil.rmtree(directory, ignore_errors=True)
         self.files = HostFiles(directory, spec, self.address, network.subnet(spec.segment))
@@ -97,6 +97,28 @@ class SandboxMachine:
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.power}>"
+
+    @property
+    def power(self) -> MachinePower:
+        return self._power
+
+    @power.setter
+    def power(self, power: MachinePower) -> None:
+        self._joules_saved, self._power_since, self._power = self.joules_saved, time.monotonic(), power
+
+    @property
+    def watts(self) -> float:
+        """What its meter shows."""
+        spec = self.spec
+        asleep = {MachinePower.OFF: spec.off_watts, MachinePower.SUSPENDED: spec.suspended_watts}
+        return asleep.get(self.power, spec.idle_watts + spec.pod_watts * len(self.workloads))
+
+    @property
+    def joules_saved(self) -> float:
+        """How much less it has drawn than if it had been left on."""
+        return self._joules_saved + max(self.spec.idle_watts - self.watts, 0) * (
+            time.monotonic() - self._power_since
+        )
 
     @property
     def is_on(self) -> bool:

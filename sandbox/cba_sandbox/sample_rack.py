@@ -28,7 +28,13 @@ def sample_machines(speed: float) -> dict[str, dict[str, Any]]:
             "taints": no_schedule_taints(CONTROL_PLANE_ROLE),
         },
         **{name: dict(times) for name in WORKERS},
-        GPU_MACHINE: {**times, "gpus": 2, "gpu_delay_s": 2 / speed, "taints": no_schedule_taints(GPU)},
+        GPU_MACHINE: {
+            **times,
+            "gpus": 2,
+            "idle_watts": 320,
+            "gpu_delay_s": 2 / speed,
+            "taints": no_schedule_taints(GPU),
+        },
     }
 
 
@@ -52,6 +58,12 @@ def sample_config(speed: float) -> Json:
         "bootCooldown": duration(10 / speed),
         "backoff": {"initial": duration(15 / speed)},
         "idleWatts": 150,
+        "energy": {
+            "pricePerKwh": 0.3,
+            "currency": "EUR",
+            "gramsCo2PerKwh": 350,
+            "meterInterval": duration(max(0.2, 1 / speed)),
+        },
         "drain": {"settle": duration(max(0.2, 1 / speed))},
         "loadAverageStrategy": {"enabled": True, "excludeFromAggregateLabels": {CONTROL_PLANE_ROLE: ""}},
     }

@@ -50,6 +50,12 @@ class MachineSpec:
     cpu_usage: float | None = 0.05
     memory_usage: float = 0.1
 
+    # What it draws. Each workload pod adds `pod_watts`.
+    idle_watts: float = 150
+    pod_watts: float = 10
+    suspended_watts: float = 8
+    off_watts: float = 3
+
     ignores_packets: bool = False
     ignores_shutdown: bool = False
     card_cannot_wake: bool = False

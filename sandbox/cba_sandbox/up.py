@@ -8,6 +8,7 @@ from cba_sandbox import workloads
 from cba_sandbox.controller import Controller, merged
 from cba_sandbox.display import Display
 from cba_sandbox.errors import SandboxError
+from cba_sandbox.meters import metered_profile
 from cba_sandbox.metrics_server import MetricsServer
 from cba_sandbox.rack import Rack
 from cba_sandbox.rights import least_rights_token
@@ -59,6 +60,7 @@ async def up(rack: Rack, options: UpOptions) -> None:
         "loadAverageStrategy": {"excludeFromAggregateLabels": {MANUAL_LABEL: ""}},
     }
     config, env = merged(sample_config(speed=1), slower), {"CBA_NODE_NAME": CONTROL}
+    config["powerProfiles"] = [await metered_profile(rack)]
     token = await least_rights_token(rack.api)
     ready = rack.directory / "ready"
     async with MetricsServer(rack):

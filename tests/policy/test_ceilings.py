@@ -4,8 +4,10 @@ import json
 from datetime import UTC, datetime
 
 import pytest
+import yaml
 from msgspec.structs import replace
 
+from cba_controller.config.loading import load_config
 from cba_controller.lifecycle import transitions
 from cba_controller.model import (
     Action,
@@ -23,6 +25,7 @@ from cba_controller.model import (
 from cba_controller.policy.forcing import force
 from tests.support.builders import HOUR, NOW, a_config, a_node, a_pod, a_sleeper, a_snapshot
 from tests.support.planning import decide, nodes_to, offs, wakes
+from tests.support.power_examples import examples
 
 GPUS = {"pool": "gpu"}
 JOB = Owner("Job", "train", "train-uid")
@@ -206,3 +209,11 @@ def test_force_does_not_switch_off_a_machine_that_could_not_be_woken():
 def test_the_first_release_reads_such_a_drain_as_one_of_an_idle_node(trigger):
     text = transitions.draining(a_node(), NOW, trigger, test_wake=False, learned={}).annotations[keys.STATE]
     assert (json.loads(text)["cause"], NodeState.decode(text).cause) == ("idle", trigger)
+
+
+def test_the_documented_tariff_recipe():
+    config = load_config(None, yaml.safe_load(examples("energy.md", "yaml")[-1]), environ={}).config
+    snapshot = a_snapshot(*sleepers(3), pods=big_pods(3))
+    for day, hour, woken in ((18, 15, 3), (18, 17, 2), (23, 17, 3)):
+        at = datetime(2030, 3, day, hour, tzinfo=UTC).timestamp()
+        assert len(wakes(decide(snapshot, at=at, schedules=config.schedules))) == woken

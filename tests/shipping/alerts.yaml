@@ -103,3 +103,17 @@ tests:
         exp_samples:
           - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="CBANodeAsleep", node="a", severity="none"}'}
       - {expr: *firing, eval_time: 9m, exp_samples: []}
+
+  - name: pods that nothing can wake for alert, and those that wait for a boot or a ceiling do not
+    interval: 1m
+    input_series:
+      - {series: 'cba_pending_pods{reason="MachineOnItsWay"}', values: 3+0x30}
+      - {series: 'cba_pending_pods{reason="MaxNodes"}', values: 3+0x30}
+      - {series: 'cba_pending_pods{reason="FitsNowhere"}', values: _x15 1+0x15}
+      - {series: cba_leader, values: 1+0x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 20m, exp_samples: []}
+      - expr: *firing
+        eval_time: 27m
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="CBAPodsCannotBeServed", severity="warning"}'}

@@ -46,12 +46,17 @@ main.main()
 """
 
 _PYGHMI = """
+import struct
 from pyghmi.ipmi.bmc import Bmc
 class Emulator(Bmc):
     def get_power_state(self): return "on" if control("get power") == "power:1" else "off"
     def power_on(self): control("set power 1")
     def power_off(self): control("set power 0")
     def power_shutdown(self): control("set shutdown 1")
+    def handle_raw_request(self, request, session):
+        if (request["netfn"], request["command"]) != (0x2C, 2):  # DCMI's Get Power Reading
+            return super().handle_raw_request(request, session)
+        session.send_ipmi_response(data=list(struct.pack("<B4H2IB", 0xDC, 300, 90, 410, 280, 0, 1000, 0x40)))
 Emulator({sys.argv[1]: sys.argv[2]}, port=int(sys.argv[3]), address="127.0.0.1").listen()
 """
 

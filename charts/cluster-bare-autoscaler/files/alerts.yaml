@@ -32,6 +32,14 @@ groups:
           summary: A wake or a power-off is held up by a relay, a driver, a host or the API server.
           description: "`cba status` names the node and the cause."
 
+      - alert: CBAPodsCannotBeServed
+        expr: sum(max by (reason) (cba_pending_pods{reason=~"FitsNowhere|AlreadyWoken"})) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods are Pending that no machine can be woken for.
+          description: "`cba status` names them, and `cba why pod/NAME` gives the cause."
+
       - alert: CBARollHalted
         expr: max(cba_roll_halted) == 1
         for: 1m

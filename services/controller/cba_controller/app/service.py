@@ -26,6 +26,7 @@ from cba_controller.kube.provisioning import ConditionWriter
 from cba_controller.kube.rbac import missing_rights
 from cba_controller.kube.usage import UsageReader
 from cba_controller.model import ClusterError, Snapshot
+from cba_controller.notifications.notifier import Notifier
 from cba_controller.policy.strategy import Strategy
 from cba_controller.power.manager import PowerManager
 from cba_controller.status.publishing import Publisher
@@ -71,6 +72,9 @@ async def run(config: Config, strategies: Sequence[Strategy], api: Api) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(Publisher(api, tracker).run())
             tasks.create_task(conditions.run())
+            tasks.create_task(power.measure(lambda name: bool(cache.snapshot().on(name).workload)))
+            if not config.dry_run:
+                tasks.create_task(Notifier(config.notifications, tracker.current, cluster).run())
             await Loop(ports).run()
 
     async with power, serve(tracker, config, api), asyncio.TaskGroup() as tasks:

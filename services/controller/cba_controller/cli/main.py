@@ -16,9 +16,9 @@ from cba_controller.cli.commands import config
 
 _SET_UP = "Set up and recover"
 _COMMANDS_BY_PANEL = {
-    "See why": ("status", "why", "plan", "check", "simulate"),
+    "See why": ("status", "why", "plan", "check", "report", "simulate"),
     "Take the wheel": ("on", "off", "auto", "drain", "replace", "limit"),
-    _SET_UP: ("host_setup", "inventory", "rescue", "release", "completion"),
+    _SET_UP: ("host_setup", "notify", "inventory", "rescue", "release", "completion"),
 }
 """Each name is a module in `commands`, and the function in it that declares the command."""
 

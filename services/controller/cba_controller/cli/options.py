@@ -23,6 +23,7 @@ class Format(StrEnum):
 
     TEXT = "text"
     JSON = "json"
+    CSV = "csv"
 
 
 @dataclass(slots=True)
@@ -57,7 +58,7 @@ _global = partial(typer.Option, callback=_store, expose_value=False, rich_help_p
 KUBECONFIG = _global(metavar="FILE", help="By default KUBECONFIG, else ~/.kube/config.")
 CONTEXT = _global(metavar="NAME", help="A context of the kubeconfig.")
 NAMESPACE = _global("--namespace", "-n", metavar="NAME", help="The controller's. Found if left out.")
-OUTPUT = _global("--output", "-o", case_sensitive=False, help="By default text.")
+OUTPUT = _global("--output", "-o", case_sensitive=False, help="By default text; csv is for `report`.")
 
 
 class Command(TyperCommand):
@@ -68,6 +69,8 @@ class Command(TyperCommand):
         return [*super().get_params(ctx), *inherited]
 
     def invoke(self, ctx: Any) -> None:
+        if ctx.ensure_object(Options).output == Format.CSV and self.name != "report":
+            raise typer.BadParameter("only `cba report` prints CSV: use text or json", param_hint="--output")
         try:
             if coroutine := super().invoke(ctx):
                 import asyncio

@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
+import jmespath
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -96,6 +97,14 @@ def _check_program(command: tuple[str, ...]) -> tuple[str, ...]:
     if not command[0] or any(placeholders(command[0])):
         raise ValueError("must begin with the program, which cannot depend on the node")
     return command
+
+
+def _check_json_path(path: str) -> str:
+    try:
+        jmespath.compile(path)
+    except ValueError:
+        raise ValueError("must be a JMESPath expression, such as StatusSNS.ENERGY.Power") from None
+    return path
 
 
 Word = Annotated[
@@ -273,6 +282,9 @@ class HttpDriverConfig(TemplateDriverConfig):
     secret_file: str | None = Field(None, description="Holds {secret}, or the password of username.")
     username: str | None = Field(None, description="For Basic authentication.")
     tls: Tls = Tls()
+    watts_path: Annotated[str, AfterValidator(_check_json_path)] | None = Field(
+        None, description="In a meter: where its JSON reply has the watts."
+    )
 
     def uses(self) -> frozenset[str]:
         return frozenset(placeholders([self.url, self.headers, self.body]))
@@ -314,7 +326,12 @@ _BUILT_IN: dict[str, type[DriverConfig]] = {
     get_args(kind.model_fields["driver"].annotation)[0]: kind for kind in get_args(_BuiltInDriverConfig)
 }
 """Each built-in driver's config class, by the driver's name."""
-_UNSUITABLE_DRIVERS = {"power_off": ("wol",), "power_on": ("agent",), "reboot": ("wol", "redfish", "ipmi")}
+_UNSUITABLE_DRIVERS = {
+    "power_off": ("wol",),
+    "power_on": ("agent",),
+    "reboot": ("wol", "redfish", "ipmi"),
+    "meter": ("agent", "wol", "command"),
+}
 
 
 class PluginDriverConfig(ExternalDriverConfig):
@@ -381,6 +398,7 @@ class PowerProfile(Section):
     power_off: AnyDriverConfig | None = None
     power_on: AnyDriverConfig | None = None
     reboot: AnyDriverConfig | None = Field(None, description="For replacements. Unset: the power-off agent.")
+    meter: AnyDriverConfig | None = Field(None, description="Reads watts. Unset: a driver above that can.")
     sleep_mode: SleepMode | None = None
     hard_off: bool = Field(False, description="Cut the power of a drained machine that ignores its shutdown.")
     shutdown_timeout: Period | None = None
@@ -393,6 +411,12 @@ class PowerProfile(Section):
         action = str(info.field_name)
         if config and config.driver in _UNSUITABLE_DRIVERS[action]:
             raise ValueError(f"the driver {config.driver} cannot {action.replace('_', ' ')} a machine")
+        if isinstance(config, HttpDriverConfig) and (action == "meter") != bool(config.watts_path):
+            raise ValueError(
+                "wattsPath belongs in the profile's meter"
+                if config.watts_path
+                else "needs wattsPath, which says where the reply has the watts"
+            )
         return config
 
     @model_validator(mode="after")

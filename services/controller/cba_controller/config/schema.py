@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from cba_controller.config.power import PowerProfile, SleepMode
+from cba_controller.config.receivers import AppriseUrls
 from cba_controller.config.schedules import Group, MaintenanceWindow, Schedule
 from cba_controller.config.values import (
     Address,
@@ -191,6 +192,25 @@ class Packing(Section):
     enabled: bool = True
 
 
+class Energy(Section):
+    """What a kWh costs, and how power is measured."""
+
+    price_per_kwh: Annotated[Amount, Field(le=1e9)] | None = None
+    currency: Annotated[str, Field(max_length=12)] = ""
+    grams_co2_per_kwh: Annotated[Amount, Field(le=1e4)] | None = Field(None, alias="gramsCo2PerKwh")
+    time_zone: Zone = Field("UTC", validate_default=True, description="Where the days of a report begin.")
+    meter_interval: Period = Field(60, description="How often each meter is read.")
+
+
+class Notifications(Section):
+    """Where to send word of what needs a person."""
+
+    urls: AppriseUrls = ()
+    urls_file: str | None = Field(None, description="Holds more of them, one on each line.")
+    max_per_hour: PositiveCount = Field(20, description="For each receiver. Later news waits, and is joined.")
+    pending_for: Duration = Field(15, description="How long a pod that nothing can wake for waits first.")
+
+
 class StrategyPlugin(Section):
     """A strategy from another package, with its settings."""
 
@@ -273,6 +293,8 @@ class Config(Section):
     agent_token_file: str | None = None
     power_profiles: tuple[PowerProfile, ...] = ()
     idle_watts: Watts | None = None
+    energy: Energy = Energy()
+    notifications: Notifications = Notifications()
 
     def unneeded_time(self, *, suspends: bool) -> float:
         """Returns `unneededFor` for a machine that suspends, or for one that powers off."""

@@ -138,6 +138,7 @@ def unmarking(node: Node, mac_key: str) -> NodePatch:
         keys.OTHER_MACS,
         keys.BROADCAST,
         keys.DEVICES,
+        keys.MEASURED_WATTS,
     )
     has_our_label = node.labels.get(keys.ASLEEP_LABEL) == keys.ASLEEP_LABEL_VALUE
     return NodePatch(

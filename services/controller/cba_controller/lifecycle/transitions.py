@@ -30,7 +30,7 @@ REQUEST_WINDOW = 20
 SLOWEST_SHUTDOWN = 300
 """A node that is Ready again in the same boot may have been only out of reach, and still be shutting down."""
 SURPLUS = Taint(keys.SURPLUS_TAINT, "PreferNoSchedule")
-_NO_FAILURES: dict[str, Any] = {"failures": 0, "backoff_until": 0, "failure": ""}
+_NO_FAILURES: dict[str, Any] = {"failures": 0, "backoff_until": 0, "failure": "", "stop_failed": False}
 _Annotations = dict[str, str | None]
 
 
@@ -123,8 +123,15 @@ def set_aside(node: Node, now: float, config: Config, failure: str) -> NodePatch
         failures=state.failures + 1,
         backoff_until=now + config.wake.retry_after,
         failure=failure,
+        stop_failed=state.stop_failed or state.phase is Phase.STOPPING,
     )
     return suspend_failed(patch, failure) if is_suspended(node) else patch
+
+
+def stop_failed(patch: NodePatch, node: Node) -> NodePatch:
+    """Adds to a patch the record that the machine's shutdown or suspend has failed."""
+    state = amended(patch.applied_to(node), stop_failed=True).annotations
+    return replace(patch, annotations={**patch.annotations, **state})
 
 
 def suspend_failed(patch: NodePatch, why: str) -> NodePatch:

@@ -19,6 +19,7 @@ LONGEST_NOTE = 200
 DID_NOT_HELP = "cba.dev/did-not-help"
 SUSPEND_FAILED = "cba.dev/suspend-failed"
 IDLE_WATTS = "cba.dev/idle-watts"
+MEASURED_WATTS = "cba.dev/measured-watts"
 ALLOW_STORAGE_OFF = "cba.dev/allow-storage-power-off"
 REPLACE = "k8s.node.terminator.reboot"
 WINDOW_FROM = "k8s.node.terminator.fromTimeWindow"

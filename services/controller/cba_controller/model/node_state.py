@@ -120,6 +120,8 @@ class NodeState(Struct, frozen=True, gc=False, rename="camel", omit_defaults=Tru
     """Set if it was told to suspend: how often that boot had resumed by then."""
     resumed: bool = False
     """It last came back by a resume, and not by a boot."""
+    stop_failed: bool = False
+    """Its last shutdown or suspend failed, and it has not gone off since."""
     suspend_phase: Phase | None = None
     shed_cause: Trigger | None = None
     """These two are only in the JSON, where they stand in for `phase` and `cause`: see `encode`."""

@@ -9,6 +9,7 @@ from cba_controller.model.actions import Action, ActionKind
 from cba_controller.model.constraints import Labels, Resources
 from cba_controller.model.cron_jobs import CronJobs
 from cba_controller.model.devices import DynamicResources
+from cba_controller.model.draw import Draw
 from cba_controller.model.findings import WRITE_REFUSED
 from cba_controller.model.provisioning import Provisioning
 from cba_controller.model.records import (
@@ -59,6 +60,7 @@ class PowerCapabilities(Struct, frozen=True, gc=False):
     max_sends: int | None = None
     hard_off: bool = False
     idle_watts: float | None = None
+    """As measured, or else as configured."""
     learned: Labels = {}
     """Annotations that hold what its agent reported, to be stored on the Node."""
     problems: tuple[str, ...] = ()
@@ -81,6 +83,15 @@ class PowerCapabilities(Struct, frozen=True, gc=False):
     """How often it had resumed in this boot when its agent was last asked."""
     answers_though_suspended: bool = False
     """It is marked as suspended, but its agent says that it runs."""
+    draw: Draw = Draw()
+    meter_problem: str = ""
+    """Why its meter gave no reading the last time."""
+
+    def watts_saved(self, *, suspended: bool) -> tuple[float | None, bool]:
+        """Returns its idle draw less that asleep, if known, and whether both have been measured."""
+        asleep = self.draw.suspended if suspended else self.draw.off
+        saved = None if self.idle_watts is None else max(self.idle_watts - (asleep or 0), 0)
+        return saved, self.draw.idle is not None and asleep is not None
 
 
 class HostState(StrEnum):

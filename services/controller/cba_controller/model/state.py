@@ -59,6 +59,20 @@ class Limit(Struct, frozen=True, rename="camel", omit_defaults=True):
     """What `--force` has listed and its user has agreed to: these nodes may go off with these workloads."""
 
 
+class Delivery(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """How one message to one receiver of notifications went."""
+
+    receiver: str
+    problem: str = ""
+
+
+class NotificationTest(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """The order that `cba notify --test` gives, and the controller's answer."""
+
+    id: str
+    results: tuple[Delivery, ...] | None = None
+
+
 class ClusterState(Struct, frozen=True, rename="camel", omit_defaults=True):
     """The JSON in the state ConfigMap."""
 
@@ -79,6 +93,9 @@ class ClusterState(Struct, frozen=True, rename="camel", omit_defaults=True):
     left_off: tuple[str, ...] = ()
     """The nodes that `cba release --except` names, which the release does not wake."""
     limit: Limit | None = None
+    notified: dict[str, tuple[str, ...]] = {}
+    """By receiver, the troubles that it has been told of, and not yet of their end."""
+    notification_test: NotificationTest | None = None
 
     @classmethod
     def empty(cls) -> "ClusterState":

@@ -10,7 +10,13 @@ from cba_controller.config.schema import Config
 from cba_controller.lifecycle.evidence import Prospect
 from cba_controller.lifecycle.phase import phase_of
 from cba_controller.lifecycle.stored_times import StoredTimes
-from cba_controller.lifecycle.transitions import REQUEST_WINDOW, backed_off, called_off, suspend_failed
+from cba_controller.lifecycle.transitions import (
+    REQUEST_WINDOW,
+    backed_off,
+    called_off,
+    stop_failed,
+    suspend_failed,
+)
 from cba_controller.model import (
     SHEDDING,
     ClusterError,
@@ -185,6 +191,7 @@ class OperationContext:
         def in_service(node: Node) -> NodePatch:
             if abort.back_off:
                 patch = backed_off(check(node), self.now, self.config, str(abort), abort.prospect)
+                patch = stop_failed(patch, node) if abort.what is EventReason.SHUTDOWN_FAILED else patch
                 return suspend_failed(patch, str(abort)) if isinstance(abort, SuspendFailed) else patch
             return called_off(check(node), self.now)
 

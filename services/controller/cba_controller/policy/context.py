@@ -32,9 +32,10 @@ from cba_controller.model import (
 from cba_controller.model.constraints import is_device
 from cba_controller.model.provisioning import ConditionChange
 from cba_controller.policy import unhelpful
+from cba_controller.policy.frugality import draw_ranks, ranks_by_size
 from cba_controller.policy.rollouts import Rollouts
 from cba_controller.policy.strategy import Strategy
-from cba_controller.policy.usefulness import Work, is_tainted_and_empty
+from cba_controller.policy.usefulness import Work, is_idle_specialist, is_tainted_and_empty
 
 
 @dataclass
@@ -130,6 +131,26 @@ class PlanContext:
     def powered_down(self) -> list[Node]:
         """Nodes that are marked off, longest off first."""
         return sorted(self.in_phase(*MARKED_OFF), key=lambda node: (node.marks.off_since or 0, node.name))
+
+    def sleep_order(self, node: Node) -> tuple[float, ...]:
+        """Returns a key that sorts first the nodes that should go off first.
+
+        Those that ordinary work has no use for lead, then those that draw more than others of their size,
+        then the emptiest, and among those the one that draws most.
+        """
+        of_its_size, of_all = self._draw_ranks
+        return (
+            not is_idle_specialist(node, self.snapshot),
+            -of_its_size.get(node.name, 0),
+            self.utilization(node),
+            len(self.snapshot.on(node.name).workload),
+            -of_all.get(node.name, 0),
+        )
+
+    @cached_property
+    def _draw_ranks(self) -> tuple[dict[str, int], dict[str, int]]:
+        nodes = self.managed_schedulable
+        return ranks_by_size(nodes, self.snapshot), draw_ranks(nodes, self.snapshot)
 
     @cached_property
     def down(self) -> list[Node]:

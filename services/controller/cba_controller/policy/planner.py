@@ -21,7 +21,9 @@ from cba_controller.model import (
     Verdict,
     WakeMemory,
     findings,
+    keys,
 )
+from cba_controller.model.draw import Draw
 from cba_controller.policy import explain, unhelpful
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.packing import pack
@@ -37,6 +39,7 @@ from cba_controller.policy.waits import explain_waits
 
 _MOST_SMALL_WRITES = 100
 _MOST_BLOCKED_EVENTS = 20
+_UNMEASURED = Draw()
 _JUST_CHANGED = Verdict(findings.JUST_CHANGED)
 
 
@@ -117,6 +120,7 @@ def plan_scale_down(
         else (
             *_store_discovered(context),
             *_store_ready_times(context),
+            *islice(_store_draw(context), _MOST_SMALL_WRITES),
             *unhelpful.writes(snapshot, context.unhelpful),
             *islice(_store_devices(context), _MOST_SMALL_WRITES),
         )
@@ -180,6 +184,16 @@ def _store_discovered(context: PlanContext) -> Iterator[Action]:
             yield Action.write(
                 ActionKind.ANNOTATE, node, f"its agent reports {what}", NodePatch(annotations=power.learned)
             )
+
+
+def _store_draw(context: PlanContext) -> Iterator[Action]:
+    """Yields the writes that keep on each Node what its machine has been measured to draw."""
+    for node in context.in_phase(Phase.ON, Phase.OFF):
+        draw = context.snapshot.wiring_of(node.name).draw
+        is_news = draw != _UNMEASURED and not draw.is_near(Draw.stored(node.annotations))
+        if is_news and is_managed(node, context.config):
+            patch = NodePatch(annotations={keys.MEASURED_WATTS: draw.encode()})
+            yield Action.write(ActionKind.ANNOTATE, node, "its draw has been measured", patch)
 
 
 def _store_devices(context: PlanContext) -> Iterator[Action]:

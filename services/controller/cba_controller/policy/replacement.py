@@ -60,10 +60,11 @@ def explain_step(state: ClusterState, node: Node) -> Verdict:
     entry = state.replacement_of(node.uid)
     if entry is None:
         return Verdict(findings.REPLACED)
-    return _halted(entry) if entry.halted else Verdict(findings.REPLACEMENT_STEPS[entry.step])
+    return explain_halt(entry) if entry.halted else Verdict(findings.REPLACEMENT_STEPS[entry.step])
 
 
-def _halted(entry: Replacement) -> Verdict:
+def explain_halt(entry: Replacement) -> Verdict:
+    """Returns why this replacement halts the roll."""
     return Verdict(
         findings.ROLL_HALTED if entry.step is Step.JOINING else findings.ROLL_HALTED_BY_AWS, entry.node
     )
@@ -159,7 +160,7 @@ class ReplacementPlanner:
         """Counts one more replacement as under way, or returns why it has to wait."""
         state, config = self._context.snapshot.state, self._context.config
         if halted := next((entry for entry in state.replacements if entry.halted), None):
-            return _halted(halted)
+            return explain_halt(halted)
         if self._paused:
             return Verdict(findings.SHEDDING_GOES_FIRST)
         if self._under_way >= most_at_once(state, config):

@@ -12,7 +12,6 @@ from cba_controller.policy.context import PlanContext
 from cba_controller.policy.rules.capacity import MOST_FAILURES
 from cba_controller.policy.rules.table import RuleChecker
 from cba_controller.policy.shedding import Shedding
-from cba_controller.policy.usefulness import is_idle_specialist
 
 _ORDERS = {
     Trigger.HOLD: "it is held off",
@@ -78,13 +77,11 @@ class ScaleDown:
         self.unknown_since[name] = self._context.memory.sleep.unknown_since.get(name, self._context.now)
 
     def _rank(self, node: Node) -> tuple[object, ...]:
-        """Orders go first, then the machines that ordinary work has no use for, and then the emptiest."""
+        """Orders go first, and the rest in their `sleep_order`."""
         context = self._context
         return (
             trigger_for(node, context.now) is Trigger.IDLE,
-            not is_idle_specialist(node, context.snapshot),
-            context.utilization(node),
-            len(context.snapshot.on(node.name).workload),
+            context.sleep_order(node),
             # Among equals the oldest timer wins, or jitter in the load would keep resetting it.
             self._timers.get(node.name, math.inf),
             node.marks.state.booted_at,

@@ -5,7 +5,6 @@ from cba_controller.model import Ceiling, Node, Trigger, Verdict
 from cba_controller.policy.ceilings import LIMIT, once_drains_end
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.rules.table import RuleChecker
-from cba_controller.policy.usefulness import is_idle_specialist
 
 
 class Shedding:
@@ -40,8 +39,6 @@ class Shedding:
         return (
             trigger_for(node, context.now) is not Trigger.HOLD,
             node.name in self._forced,
-            not is_idle_specialist(node, context.snapshot),
-            context.utilization(node),
-            len(context.snapshot.on(node.name).workload),
+            context.sleep_order(node),
             node.name,
         )

@@ -23,6 +23,7 @@ from cba_controller.config.schema import Config
 from cba_controller.config.values import MAX_WATTS
 from cba_controller.lifecycle.scope import is_managed
 from cba_controller.model import Node, PowerCapabilities, keys
+from cba_controller.model.draw import Draw
 from cba_controller.power.driver import Machine
 from cba_controller.power.nics import NicInfo, read_nics
 from cba_controller.power.probes import ProbeResult
@@ -53,6 +54,8 @@ class ProbeResults:
     reboot_check: ProbeResult[None] | None
     token_problem: str
     answers_though_suspended: bool
+    draw: Draw
+    meter_problem: str
 
     @property
     def report(self) -> MacReport | None:
@@ -116,7 +119,9 @@ def resolve(node: Node, profile: Profile, probes: ProbeResults, config: Config) 
         resend_every=on.config.retry_every if isinstance(on, BoundDriver) else WOL_RESEND_S,
         max_sends=on.config.tries if isinstance(on, BoundDriver) else None,
         hard_off=settings.hard_off,
-        idle_watts=watts,
+        idle_watts=next((w for w in (probes.draw.idle, watts) if w is not None), probes.draw.lightest),
+        draw=probes.draw,
+        meter_problem=probes.meter_problem,
         learned=nics.learned if is_managed(node, config) else {},
         problems=tuple(filter(None, (*nics.problems, watts_problem, bad_reply))),
         probing=bool(awaited and not cannot_stop),

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from cba_controller.agents.discovery import Agent, AgentPool, is_awake
 from cba_controller.model import Node, PowerCapabilities
 from cba_controller.power.capabilities import ResolvedNode
+from cba_controller.power.driver import Machine
 from cba_controller.power.overrides import check_override
 from cba_controller.power.relays import Relays
 
@@ -40,6 +41,10 @@ class CapabilityCache:
             result = {**self._result, **completed}
             self._result = result if len(result) == len(nodes) else {name: result[name] for name in nodes}
         return self._result
+
+    def machine(self, node: Node) -> Machine:
+        """Returns what a driver that must reach this very machine is told of it."""
+        return (self._resolved.get(node.name) or self._resolve(node)).to_stop
 
     def complete(self, resolved: ResolvedNode) -> PowerCapabilities:
         """Adds what depends on the other nodes: the live relays, and conflicts of MACs and targets."""

@@ -21,6 +21,7 @@ __all__ = [
     "PowersOff",
     "PowersOn",
     "ReadsPower",
+    "ReadsWatts",
     "Reboots",
     "Refused",
 ]
@@ -73,6 +74,14 @@ class ReadsPower(Protocol):
     """A driver that can tell whether a machine is on."""
 
     async def is_on(self, machine: Machine) -> bool: ...
+
+
+@runtime_checkable
+class ReadsWatts(Protocol):
+    """A driver that can measure what a machine draws."""
+
+    async def read_watts(self, machine: Machine) -> float:
+        """Returns the draw now, whether the machine is on or off. It is cancelled for a power action."""
 
 
 @runtime_checkable

@@ -33,6 +33,7 @@ from cba_controller.model.times import format_time
 from cba_controller.power.capabilities import ProbeResults, ResolvedNode, cannot_target, resolve
 from cba_controller.power.capability_cache import CapabilityCache
 from cba_controller.power.driver import Machine
+from cba_controller.power.meters import Metered, Meters
 from cba_controller.power.probes import ProbeCache
 from cba_controller.power.profiles import BoundDriver, DriverCall, PowerMethod, Profile, Profiles
 from cba_controller.power.relays import Relays
@@ -85,6 +86,7 @@ class PowerManager:
         self._client = AgentClient(self._http, config.agent_token_file, tests_token=tests_token)
         self._relays = Relays(config, self._client, pool("Wake-on-LAN relay", config.wol_agent), on_change)
         self._cache = CapabilityCache(self._resolve, self._agents, self._relays)
+        self._meters = Meters(self._cache.invalidate)
 
     async def __aenter__(self) -> Self:
         return self
@@ -128,12 +130,28 @@ class PowerManager:
             return {}, {}
         return await read_loads(self._client, self._metrics_agents, self._nodes(), strategy.timeout_seconds)
 
+    async def measure(self, has_work: Callable[[str], bool]) -> None:
+        """Reads the managed nodes' meters once every `energy.meterInterval`, until it is cancelled."""
+
+        def metered(name: str) -> Metered | None:
+            node = self._nodes().get(name)
+            meter = self._profiles.matching(node.labels).meter if node else None
+            if node and meter and is_managed(node, self._config):
+                return Metered(node, meter, self._cache.machine(node), has_work(name))
+            return None
+
+        while self._config.power_profiles:
+            next_round = time.monotonic() + self._config.energy.meter_interval
+            await self._meters.read_all([each for name in self._nodes() if (each := metered(name))], metered)
+            await asyncio.sleep(next_round - time.monotonic())
+
     async def inspect(self, node: Node) -> PowerCapabilities:
         """Probes the node's agent, drivers and relays afresh, and returns its capabilities."""
         self._read_token()
-        # One after another: a driver's check may need the MAC, and the relays depend on the segment.
-        for probes, subject, request in self._probes_for(node, inspecting=True):
-            await probes.probe(node.name, subject, request)
+        with self._meters.giving_way(node.name):
+            # One after another: a driver's check may need the MAC, and the relays depend on the segment.
+            for probes, subject, request in self._probes_for(node, inspecting=True):
+                await probes.probe(node.name, subject, request)
         resolved, relay_problem = self._resolve_fresh(node), ""
         if resolved.route is not None:
             relay_problem = await self._relays.test(node.name, resolved.route, self._nodes())
@@ -182,7 +200,7 @@ class PowerManager:
             raise Refused(capabilities.cannot_wake)
         if isinstance(resolved.profile.on, BoundDriver):
             machine = Machine(node.name, resolved.to_start.ip, next(iter(macs), ""))
-            await resolved.profile.on.call("power_on", machine)
+            await self._call(resolved.profile.on, "power_on", machine)
         elif resolved.route is not None:
             await self._relays.send(node.name, macs, broadcast, resolved.route, self._nodes())
         else:
@@ -196,7 +214,7 @@ class PowerManager:
         """Returns the power state that a driver reads, or None if none of the node's drivers can."""
         resolved = self._resolve(node)
         reader = resolved.profile.driver_with("is_on")
-        return None if reader is None else bool(await reader.call("is_on", resolved.to_stop))
+        return None if reader is None else bool(await self._call(reader, "is_on", resolved.to_stop))
 
     async def host_state(self, node: Node) -> HostState:
         """Asks the node's agent whether its host is shutting down, or has resumed."""
@@ -212,6 +230,10 @@ class PowerManager:
             report = read_report(agent, "/mac", reply, MacReport)
             return evidence.host_state(node, report.stopping, report.resumes)
         return HostState.CANNOT_TELL
+
+    async def _call(self, method: BoundDriver, call_name: DriverCall, machine: Machine) -> object:
+        with self._meters.giving_way(machine.name):
+            return await method.call(call_name, machine)
 
     async def _runs(self, node: Node) -> bool:
         return await self.host_state(node) in (HostState.RESUMED, HostState.RUNNING)
@@ -239,7 +261,7 @@ class PowerManager:
         # A driver cannot pass the deadline on, so it is cut off there.
         try:
             async with asyncio.timeout(_time_left(not_after)):
-                await method.call(call_name, resolved.to_stop)
+                await self._call(method, call_name, resolved.to_stop)
         except TimeoutError:
             raise PowerError(f"the {method.config.driver} driver had not finished at the deadline") from None
 
@@ -287,6 +309,7 @@ class PowerManager:
         sleeper_check = _may_resume_unseen(node) and self._sleeper_checks.result_for(
             node.name, node.marks.off_since
         )
+        draw, meter_problem = self._meters.known(node)
         probes = ProbeResults(
             agent=agent,
             missing_message=self._agents.missing_message,
@@ -296,6 +319,8 @@ class PowerManager:
             reboot_check=self._reboot_checks.result_for(node.name, subject),
             token_problem=self._token_problem,
             answers_though_suspended=bool(sleeper_check and sleeper_check.value),
+            draw=draw,
+            meter_problem=meter_problem,
         )
         return resolve(node, profile, probes, self._config)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from cba_controller.agents.http import Http
@@ -15,11 +15,11 @@ from cba_controller.model import PowerError
 from cba_controller.power.credentials import Logins
 from cba_controller.power.driver import DriverFactory, Machine
 from cba_controller.power.drivers.command import CommandDriver
-from cba_controller.power.drivers.hook import Hook
+from cba_controller.power.drivers.hook import Hook, HookMeter
 from cba_controller.power.drivers.ipmi import Ipmi
 from cba_controller.power.drivers.redfish import Redfish
 
-DriverCall = Literal["power_on", "power_off", "cut_power", "reboot", "is_on", "check"]
+DriverCall = Literal["power_on", "power_off", "cut_power", "reboot", "is_on", "check", "read_watts"]
 _GRACE_S = 1
 """Added to a driver's time limit, so that its own time-out, with its better message, ends first."""
 _AGENT = power.AgentDriverConfig(driver="agent")
@@ -73,6 +73,7 @@ class Profile:
     off: PowerMethod
     on: PowerMethod
     reboot: PowerMethod
+    meter: BoundDriver | None = None
 
     @property
     def drivers(self) -> list[BoundDriver]:
@@ -92,6 +93,8 @@ class Profiles:
         self._default_off = _AGENT if config.shutdown_mode == "http" else _DISABLED
         self._default_on = _WOL if config.power_on_mode == "wol" else _DISABLED
         self._logins = Logins()
+        # A meter that is slow or refused must not hold off the login of a power action.
+        self._meter_logins = Logins()
         written = (*config.power_profiles, power.PowerProfile(name="default"))
         self._profiles = [self._make(f"powerProfiles[{n}]", profile) for n, profile in enumerate(written)]
 
@@ -110,25 +113,39 @@ class Profiles:
         )
         if settings.hard_off and not profile.driver_with("cut_power"):
             raise ConfigError(f"{key}.hardOff: neither of its drivers has the method cut_power")
-        return profile
+        return replace(profile, meter=self._meter(f"{key}.meter", profile))
+
+    def _meter(self, key: str, profile: Profile) -> BoundDriver | None:
+        """Makes the profile's `meter`. Unset, it is the power-off or power-on driver that can measure."""
+        if profile.settings.meter:
+            meter = self._bind(key, profile.settings.meter, "read_watts")
+            return meter if isinstance(meter, BoundDriver) else None
+        if (reader := profile.driver_with("read_watts")) is None:
+            return None
+        driver = reader.driver
+        if isinstance(driver, Redfish | Ipmi):
+            driver = replace(driver, logins=self._meter_logins)
+        return BoundDriver(reader.config, driver, self._meter_logins)
 
     def _bind(self, key: str, config: power.AnyDriverConfig, call_name: DriverCall) -> PowerMethod:
         """Makes the driver for one job. Our agent, Wake-on-LAN and `disabled` need none."""
         driver: object
+        measures = call_name == "read_watts"
+        logins = self._meter_logins if measures else self._logins
         match config:
             case power.RedfishDriverConfig():
-                driver = Redfish(config, self._http, self._logins, must_power_off=call_name == "power_off")
+                driver = Redfish(config, self._http, logins, must_power_off=call_name == "power_off")
             case power.IpmiDriverConfig():
-                driver = Ipmi(config, self._logins)
+                driver = Ipmi(config, logins)
             case power.CommandDriverConfig():
                 driver = CommandDriver(config)
             case power.HttpDriverConfig():
-                driver = Hook(config, self._http, self._logins)
+                driver = (HookMeter if measures else Hook)(config, self._http, logins)
             case power.PluginDriverConfig():
                 driver = _make_plugin(key, config)
             case _:
                 return config
-        bound = BoundDriver(config, driver, self._logins)
+        bound = BoundDriver(config, driver, logins)
         if not bound.can(call_name):
             raise ConfigError(f"{key}: the driver {config.driver} has no method {call_name}")
         return bound

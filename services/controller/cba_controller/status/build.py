@@ -4,6 +4,8 @@ import functools
 import heapq
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from cba_controller.config.schema import Config
 from cba_controller.lifecycle.evidence import is_suspended, is_wake_untried
 from cba_controller.lifecycle.scope import has_managed_label, inexact_marks
@@ -19,7 +21,9 @@ from cba_controller.model import (
     findings,
     keys,
 )
+from cba_controller.model.draw import Draw
 from cba_controller.model.times import parse_time
+from cba_controller.status.bill import latest_days
 from cba_controller.status.savings import SavingsCounter
 from cba_controller.status.schema import (
     STATUS_VERSION,
@@ -69,6 +73,7 @@ def build(
         roll=roll_of(snapshot, plan),
         actions=tuple(PlannedAction(one.verb, one.node, one.why) for one in plan.actions[:MOST_ACTIONS]),
         savings=savings.totals,
+        days=latest_days(savings.ledger),
         ceilings=tuple(CeilingStatus(each.name, each.nodes, each.on, each.until) for each in plan.ceilings),
     )
 
@@ -82,7 +87,8 @@ def change_key(status: Status, plan: Plan) -> object:
             (n.name, n.state, n.since, n.managed, n.hold, n.hold_id, n.hold_reason, n.failure)
             for n in status.nodes
         ],
-        [(n.ready, n.cordoned, n.could_be_off, n.wiring, n.inexact_marks) for n in status.nodes],
+        [(n.ready, n.cordoned, n.could_be_off, n.inexact_marks) for n in status.nodes],
+        [n.wiring and replace(n.wiring, measured_watts=None) for n in status.nodes],
         [
             {key: (v.finding, v.node, v.pod, v.name) for key, v in verdicts.items()}
             for verdicts in (plan.nodes, plan.pods)
@@ -198,4 +204,6 @@ def _wiring(node: Node, snapshot: Snapshot, first_relays: _FirstRelays) -> Power
         unproven=wiring.needs_proof and not wakes,
         suspends=wiring.suspends or (is_suspended(node) and not wiring.cannot_suspend),
         cannot_suspend=wiring.cannot_suspend,
+        measured_watts=None if wiring.draw == Draw() else wiring.draw,
+        meter_problem=wiring.meter_problem,
     )

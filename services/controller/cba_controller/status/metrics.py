@@ -22,7 +22,7 @@ from cba_controller.lifecycle.phase import is_asleep_on_purpose
 from cba_controller.lifecycle.scope import has_managed_label
 from cba_controller.model import EventReason, Plan, Snapshot, Step, Wait
 from cba_controller.status.build import roll_of
-from cba_controller.status.savings import HOUR
+from cba_controller.status.ledger import HOUR
 from cba_controller.status.schema import PowerState, Savings
 from cba_controller.status.states import state_of
 from cba_shared import version
@@ -61,7 +61,8 @@ _DERIVED = {
     "cba_replacements_queued": _Derived("Nodes that wait to be replaced."),
     "cba_machine_off_seconds_total": _Derived("Time that machines have spent off, across restarts."),
     "cba_machine_could_be_off_seconds_total": _Derived("Time that they could have spent off, in dry runs."),
-    "cba_estimated_energy_saved_joules_total": _Derived("An estimate: time off times idle watts."),
+    "cba_estimated_energy_saved_joules_total": _Derived("Time off times idle watts less those asleep."),
+    "cba_measured_energy_saved_joules_total": _Derived("The part of that which rests on meters alone."),
 }
 
 _Series = Mapping[tuple[str, ...], float]
@@ -127,6 +128,7 @@ def _about_savings(savings: Savings) -> dict[str, _Series]:
         "cba_machine_off_seconds_total": _single(savings.machine_hours * HOUR),
         "cba_machine_could_be_off_seconds_total": _single(savings.could_be_off_hours * HOUR),
         "cba_estimated_energy_saved_joules_total": _single(None if kwh is None else kwh * _JOULES_PER_KWH),
+        "cba_measured_energy_saved_joules_total": _single(savings.measured_kwh * _JOULES_PER_KWH),
     }
 
 

@@ -78,7 +78,7 @@ class Publisher:
             self._stored, self._change_key = await fetch_status(self._api), None
             self._seen = None
         if not self._loaded:
-            self._tracker.resume(self._stored.status)
+            self._tracker.resume(self._stored.status, self._stored.ledger)
             self._loaded = True
         current = await self._tracker.status()
         if current is None or current is self._seen:
@@ -97,7 +97,9 @@ class Publisher:
         if self._stored.unreadable:
             self._warn_once("the stored status is replaced, and savings start again", self._stored.unreadable)
         began = time.monotonic()
-        self._stored = StoredStatus(await write_status(self._api, status, self._stored.version))
+        self._stored = StoredStatus(
+            await write_status(self._api, status, self._stored.version, current.ledger)
+        )
         self._seen, self._change_key, self._written_at, self._warned = (
             current,
             news,
@@ -119,8 +121,9 @@ class Publisher:
             return
         with contextlib.suppress(ClusterError, TimeoutError):
             async with asyncio.timeout(STOP_SECONDS):
-                status = (await self._tracker.status() or self._seen).status
-                await write_status(self._api, replace(status, stopped=True), self._stored.version)
+                last = await self._tracker.status() or self._seen
+                status = replace(last.status, stopped=True)
+                await write_status(self._api, status, self._stored.version, last.ledger)
 
     def _warn_once(self, message: str, cause: str) -> None:
         if self._warned != message:

@@ -5,10 +5,12 @@ strings, so that a newer controller can add to either without a new version.
 """
 
 from enum import StrEnum
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from cba_controller.model.draw import Draw
 from cba_controller.model.versions import decode_versioned
 
 STATUS_VERSION = 1
@@ -67,6 +69,8 @@ class PowerStatus(_Record, frozen=True, omit_defaults=True):
     """Its way off is a suspend to RAM."""
     cannot_suspend: str = ""
     """Why it is powered off, though its sleep mode is `suspend`."""
+    measured_watts: Draw | None = None
+    meter_problem: str = ""
 
 
 class NodeStatus(_Record, frozen=True):
@@ -179,10 +183,34 @@ class Savings(_Record, frozen=True):
     """The totals cover the time between these two."""
     machine_hours: float = 0
     estimated_kwh: float | None = None
-    """Hours off times idle watts, over the nodes whose idle watts are known. None if none ever were."""
+    """Hours off times the watts saved, over the nodes whose watts are known. None if none ever were."""
     could_be_off_hours: float = 0
     """Counted in dry runs only."""
     could_be_off_estimated_kwh: float | None = None
+    measured_kwh: float = 0
+    """The part of `estimated_kwh` that rests on meters alone."""
+
+
+class Figures(_Record, frozen=True, omit_defaults=True):
+    """What was saved on one day, by one node, or in all. None stands for unknown watts or prices."""
+
+    machine_hours_off: float
+    kwh_saved: float | None
+    money_saved: float | None
+    kg_co2_saved: float | None
+    kwh_measured: float
+    basis: str
+    """`measured`, `partly measured` or `estimated`; empty with no kWh."""
+    date: str = ""
+    node: str = ""
+
+
+class UsagePoint(Struct, frozen=True, gc=False, array_like=True):
+    """From `at` on, so many managed machines were on, and so many would have held the work."""
+
+    at: int
+    on: int
+    needed: int
 
 
 class Change(Struct, frozen=True, gc=False, array_like=True):
@@ -234,7 +262,10 @@ class Status(_Record, frozen=True):
     trimmed: bool = False
     """Details were cut to make it fit in a ConfigMap."""
     ceilings: tuple[CeilingStatus, ...] = ()
-    config: dict[str, object] = {}
+    days: tuple[Figures, ...] = ()
+    """The latest days on which a machine was off, oldest first."""
+    usage: tuple[UsagePoint, ...] = ()
+    config: dict[str, Any] = {}
     """The settings that the controller runs with, less those that may hold a secret."""
 
     @classmethod

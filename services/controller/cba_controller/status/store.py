@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import gzip
 import zlib
 from collections.abc import Iterator
@@ -13,14 +14,17 @@ from cba_controller.kube.client import Api, read_answer
 from cba_controller.kube.decode.wire import Wire, parse
 from cba_controller.kube.resources import CONFIG_MAPS, STATUS_NAME
 from cba_controller.model import ClusterError
+from cba_controller.status.ledger import Ledger
 from cba_controller.status.schema import Status
 
 PLAIN_KEY = "status.json"
 GZIP_KEY = "status.json.gz"
+LEDGER_KEY = "ledger.json.gz"
 MOST_PLAIN_BYTES = 64_000
 MOST_BYTES = 1_000_000
 """A little under the API server's limit of 1 MiB."""
 PODS_KEPT = 500
+_DAMAGE = (ValueError, OSError, EOFError, zlib.error)
 
 
 class StoredStatus(NamedTuple):
@@ -28,6 +32,7 @@ class StoredStatus(NamedTuple):
     """The ConfigMap's resourceVersion; empty if there is none."""
     status: Status | None = None
     unreadable: str = ""
+    ledger: Ledger | None = None
 
 
 class _Metadata(Wire, frozen=True):
@@ -69,26 +74,43 @@ def _ever_smaller(status: Status) -> Iterator[Status]:
         yield (status := replace(status, nodes=status.nodes[: len(status.nodes) // 2]))
 
 
-def pack(status: Status) -> dict[str, dict[str, str]]:
-    """Returns the ConfigMap's `data` or `binaryData`, trimmed if need be to fit."""
+def pack(status: Status, ledger: Ledger | None = None) -> dict[str, dict[str, str]]:
+    """Returns the ConfigMap's `data` and `binaryData`. The status is trimmed to fit, and the ledger never."""
+    files = {LEDGER_KEY: _zipped(ledger.encode())} if ledger and ledger.days else {}
+    room, plain = MOST_BYTES - len(files.get(LEDGER_KEY, b"")), {}
     for candidate in _ever_smaller(status):
         text = candidate.encode()
         if len(text) <= MOST_PLAIN_BYTES:
-            return {"data": {PLAIN_KEY: text.decode()}}
-        zipped = gzip.compress(text, compresslevel=6, mtime=0)
-        if len(zipped) <= MOST_BYTES:
+            plain[PLAIN_KEY] = text.decode()
             break
-    return {"binaryData": {GZIP_KEY: base64.b64encode(zipped).decode()}}
+        if len(zipped := _zipped(text)) <= room:
+            files[GZIP_KEY] = zipped
+            break
+    parts = {
+        "data": plain,
+        "binaryData": {key: base64.b64encode(file).decode() for key, file in files.items()},
+    }
+    return {field: content for field, content in parts.items() if content}
+
+
+def _zipped(text: bytes) -> bytes:
+    return gzip.compress(text, compresslevel=6, mtime=0)
 
 
 def _unpack(body: bytes) -> StoredStatus:
     found = read_answer(body, lambda raw: parse(raw, _ConfigMap))
-    version, zipped = found.metadata.resource_version, found.binary_data.get(GZIP_KEY)
+    version, files = found.metadata.resource_version, found.binary_data
     try:
-        text = gzip.decompress(zipped).decode() if zipped else found.data.get(PLAIN_KEY)
-        return StoredStatus(version, Status.decode(text) if text else None)
-    except (ValueError, OSError, EOFError, zlib.error) as error:
+        text = gzip.decompress(files[GZIP_KEY]).decode() if files.get(GZIP_KEY) else found.data.get(PLAIN_KEY)
+        status = Status.decode(text) if text else None
+    except _DAMAGE as error:
         return StoredStatus(version, unreadable=f"ConfigMap {STATUS_NAME} cannot be read: {error}")
+    # Without its ledger, the days are made anew from the totals.
+    with contextlib.suppress(KeyError, *_DAMAGE):
+        return StoredStatus(
+            version, status, ledger=Ledger.decode(gzip.decompress(files[LEDGER_KEY]).decode())
+        )
+    return StoredStatus(version, status)
 
 
 async def fetch_status(api: Api) -> StoredStatus:
@@ -104,7 +126,7 @@ async def read_status(api: Api) -> Status | None:
     return stored.status
 
 
-async def write_status(api: Api, status: Status, version: str = "") -> str:
+async def write_status(api: Api, status: Status, version: str = "", ledger: Ledger | None = None) -> str:
     """Stores the status and returns its new version. Raises Conflict unless `version` is the stored one."""
     metadata = {
         "name": STATUS_NAME,
@@ -112,6 +134,6 @@ async def write_status(api: Api, status: Status, version: str = "") -> str:
         "labels": {"app.kubernetes.io/part-of": "cluster-bare-autoscaler"},
     }
     body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
-    body |= await asyncio.to_thread(pack, status)
+    body |= await asyncio.to_thread(pack, status, ledger)
     answer = await api.save(CONFIG_MAPS, STATUS_NAME, body, exists=bool(version))
     return read_answer(answer, lambda raw: parse(raw, _Written)).metadata.resource_version

@@ -13,10 +13,12 @@ from cba_controller.config.published import without_secrets
 from cba_controller.config.schema import Config
 from cba_controller.model import Event, Plan, Snapshot
 from cba_controller.status.build import build, change_key
+from cba_controller.status.ledger import Ledger
 from cba_controller.status.metrics import Metrics
 from cba_controller.status.savings import SavingsCounter
-from cba_controller.status.schema import EventStatus, Status
+from cba_controller.status.schema import EventStatus, Status, UsagePoint
 from cba_controller.status.timeline import Timeline, advance_timeline, resume_timeline
+from cba_controller.status.usage import advance_usage
 from cba_shared import version
 
 EVENTS_KEPT = 100
@@ -33,11 +35,13 @@ class EncodedStatus(NamedTuple):
     json: bytes
     gzipped: bytes
     change_key: object = None
+    ledger: Ledger | None = None
+    """As it stood when the status's savings were counted."""
 
     @classmethod
-    def of(cls, status: Status, change_key: object = None) -> "EncodedStatus":
+    def of(cls, status: Status, change_key: object = None, ledger: Ledger | None = None) -> "EncodedStatus":
         text = status.encode()
-        return cls(status, text, gzip.compress(text, compresslevel=3), change_key)
+        return cls(status, text, gzip.compress(text, compresslevel=3), change_key, ledger)
 
 
 def pace(nodes: int) -> float:
@@ -62,6 +66,7 @@ class StatusTracker:
         self._events: deque[EventStatus] = deque(maxlen=EVENTS_KEPT)
         self._savings = SavingsCounter()
         self._timeline: Timeline = {}
+        self._usage: tuple[UsagePoint, ...] = ()
         self._resumed = False
         self._building = asyncio.Lock()
         self._built: EncodedStatus | None = None
@@ -85,8 +90,13 @@ class StatusTracker:
             self._savings = self._savings.interrupted()
         elif not 0 < now - self._savings.totals.until < pace(len(snapshot.nodes)):
             could_be_off = plan.could_be_off if self.config.dry_run else frozenset()
-            self._savings = self._savings.advanced(snapshot, could_be_off, now)
+            self._savings = self._savings.advanced(snapshot, could_be_off, now, self.config.energy)
+            self._usage = advance_usage(self._usage, snapshot, plan, self.config, now)
             self._timeline = advance_timeline(self._timeline, snapshot, could_be_off, now)
+
+    def current(self) -> tuple[Snapshot, Plan] | None:
+        """Returns the latest snapshot and its plan, unless they may be out of date."""
+        return None if self.stale or not self._latest or self._latest[0].stale else self._latest
 
     def record(self, event: Event) -> None:
         what, pod = event.what, event.pod.key if event.pod else ""
@@ -105,10 +115,11 @@ class StatusTracker:
         limit = max(SILENCE_SECONDS, 3 * self.config.poll_interval)
         return f"the control loop has not run for {silence:.0f} s" if silence > limit else ""
 
-    def resume(self, status: Status | None) -> None:
+    def resume(self, status: Status | None, ledger: Ledger | None = None) -> None:
         """Goes on from the savings, timeline and events of the status that was last published."""
         if status:
-            self._savings, self._timeline = SavingsCounter.resumed(status), resume_timeline(status)
+            self._savings = SavingsCounter.resumed(status, ledger, self.config.energy)
+            self._timeline, self._usage = resume_timeline(status), status.usage
             events = sorted(dict.fromkeys((*status.events, *self._events)), key=lambda event: event.at)
             self._events, self._built = deque(events, maxlen=EVENTS_KEPT), None
             if self._latest:
@@ -122,6 +133,7 @@ class StatusTracker:
                 self._news, resumed = False, self._resumed
                 history = {name: changes for name, changes in self._timeline.items() if len(changes) > 1}
                 fields = self._author | {"stale": stale, "timeline": history, "events": tuple(self._events)}
+                fields["usage"] = self._usage
                 built = await asyncio.to_thread(self._build, *self._latest, self._savings, fields)
                 # A status from before the stored savings were loaded must never be published over them.
                 if resumed == self._resumed:
@@ -146,4 +158,4 @@ class StatusTracker:
         self, snapshot: Snapshot, plan: Plan, savings: SavingsCounter, fields: dict[str, Any]
     ) -> EncodedStatus:
         status = replace(build(snapshot, plan, self.config, self.clock(), savings), **fields)
-        return EncodedStatus.of(status, change_key(status, plan))
+        return EncodedStatus.of(status, change_key(status, plan), savings.ledger)

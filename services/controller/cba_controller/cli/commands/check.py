@@ -132,11 +132,14 @@ def _lines(
             f"Run `cba check {unproven[0]} --cycle` while you can reach the machine.",
             "yellow",
         )
-    powered_off: dict[str, list[str]] = {}
-    for name in filter(lambda name: power[name].cannot_suspend, power):
-        powered_off.setdefault(power[name].cannot_suspend, []).append(name)
-    for why, names in powered_off.items():
-        yield from paragraph(f"{output.name_list(names)}: powered off, not suspended: {why}", "yellow")
+    remarks: dict[str, list[str]] = {}
+    for name, each in power.items():
+        if each.cannot_suspend:
+            remarks.setdefault(f"powered off, not suspended: {each.cannot_suspend}", []).append(name)
+        if each.meter_problem:
+            remarks.setdefault(f"its draw is not measured: {each.meter_problem}", []).append(name)
+    for remark, names in remarks.items():
+        yield from paragraph(f"{output.name_list(names)}: {remark}", "yellow")
     for note in notes:
         yield from paragraph(note, "yellow")
 

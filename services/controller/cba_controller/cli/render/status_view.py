@@ -123,11 +123,16 @@ def _replacements(status: Status, now: float) -> Iterator[Line]:
 def _savings(savings: Savings) -> Iterator[Line]:
     since = f" since {format_time(savings.since)[:10]}" if savings.since else ""
     yield Line()
-    yield from paragraph(f"Saved{since}: {_amount(savings.machine_hours, savings.estimated_kwh)}.")
+    amount = _amount(savings.machine_hours, savings.estimated_kwh, savings.measured_kwh)
+    yield from paragraph(f"Saved{since}: {amount}.")
     if savings.could_be_off_hours:
         amount = _amount(savings.could_be_off_hours, savings.could_be_off_estimated_kwh)
         yield from paragraph(f"Could have been off during the dry run: {amount}.")
 
 
-def _amount(hours: float, kwh: float | None) -> str:
-    return f"{hours:,.2f} machine-hours" + ("" if kwh is None else f", an estimated {kwh:,.2f} kWh")
+def _amount(hours: float, kwh: float | None, measured: float = 0) -> str:
+    if kwh is None:
+        return f"{hours:,.2f} machine-hours"
+    if measured:
+        return f"{hours:,.2f} machine-hours, {kwh:,.2f} kWh ({measured / kwh:.0%} of it measured)"
+    return f"{hours:,.2f} machine-hours, an estimated {kwh:,.2f} kWh"

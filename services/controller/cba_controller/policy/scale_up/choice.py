@@ -95,7 +95,7 @@ class SleeperChoice:
             self._asleep ^= sum(1 << n for n in capped)
 
     def _best_first(self, pod: Pod, queue: Collection[Pod], nodes: NodeSet) -> Iterator[int]:
-        """Yields sleepers to try: no doubt, no GPU left idle, suspended, most pods taken, longest off."""
+        """Yields sleepers to try: no doubt, no GPU left idle, suspended, most pods taken, then as listed."""
         doubtful = nodes & self._simulation.doubtful(pod)
         plain = nodes = nodes ^ doubtful
         for resource, having in self._with_accelerator.items():

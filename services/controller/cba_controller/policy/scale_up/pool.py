@@ -7,6 +7,7 @@ from cba_controller.lifecycle.phase import has_failed_before
 from cba_controller.lifecycle.scope import why_off_limits
 from cba_controller.model import ActionKind, Node, Phase, Trigger
 from cba_controller.policy.context import PlanContext
+from cba_controller.policy.frugality import draw_ranks
 from cba_controller.policy.scale_up.admission import Admission
 
 
@@ -20,9 +21,16 @@ class SleeperPool:
 
     @cached_property
     def asleep(self) -> dict[str, Node]:
-        """The sleepers that any demand may wake, by name and longest off first."""
-        nodes = (node for node in self._context.powered_down if self._context.phase[node.name] is Phase.OFF)
+        """The sleepers that any demand may wake, by name: the most frugal first, then the longest off."""
+        context = self._context
+        nodes = [node for node in context.powered_down if context.phase[node.name] is Phase.OFF]
+        ranks = draw_ranks(nodes, context.snapshot)
+        nodes.sort(key=lambda node: ranks[node.name])
         return {node.name: node for node in nodes if self.may_wake(node, Trigger.PENDING_PODS)}
+
+    @property
+    def longest_off_first(self) -> tuple[Node, ...]:
+        return tuple(node for node in self._context.powered_down if node.name in self.asleep)
 
     @cached_property
     def coming(self) -> list[Node]:

@@ -22,7 +22,7 @@ def rotation(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
     if context.in_phase(Phase.DRAINING, Phase.STOPPING, Phase.WAKING) or context.initializing:
         return
     exempt = config.rotation.exempt_label
-    node = next((n for n in pool.asleep.values() if n.labels.get(exempt, "false").lower() == "false"), None)
+    node = next((n for n in pool.longest_off_first if n.labels.get(exempt, "false").lower() == "false"), None)
     if node is None or len(context.managed_schedulable) + 1 <= config.min_nodes:
         return
     rules = RuleChecker(context)

@@ -169,7 +169,7 @@ def high_load(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
 def plugins(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
     """Yields the machines that strategy plug-ins name."""
     for strategy in context.strategies if pool.asleep else ():
-        name, asleep = type(strategy).__name__, tuple(pool.asleep.values())
+        name, asleep = type(strategy).__name__, pool.longest_off_first
         try:
             wanted = list(strategy.scale_up(asleep, tuple(pool.coming), context.snapshot, context.now))
         except Exception as error:  # Another package's bug must not stop the other wakes.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from urllib.parse import quote
 
+import jmespath
 import msgspec
 from pydantic import JsonValue
 from yarl import URL
@@ -140,3 +141,19 @@ class Hook:
             error = Refused if 400 <= reply.status < 500 else PowerError
             raise error(f"{who} answered {reply.status_line}: check its URL and its log")
         return reply
+
+
+class HookMeter(Hook):
+    """Reads a machine's draw from the JSON reply to one HTTP request, which is a GET unless set otherwise."""
+
+    async def read_watts(self, machine: Machine) -> float:
+        config = self.config
+        url = fill_url(config.url, self._values(machine))
+        method = config.method if "method" in config.model_fields_set else "GET"
+        reply = await self._request(method, url, config.body, machine, MAX_REPLY_BYTES)
+        try:
+            return float(str(jmespath.search(config.watts_path, msgspec.json.decode(reply.body))))
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            raise Refused(
+                f"the reply of {_name(url)} has no number at wattsPath ({config.watts_path})"
+            ) from None

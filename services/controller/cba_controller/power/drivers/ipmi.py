@@ -59,7 +59,9 @@ class Ipmi:
     async def is_on(self, machine: Machine) -> bool:
         began = time.monotonic()
         self._on_until.pop(machine.name, None)
-        state = re.search(r"Chassis Power is (on|off)", await self._power(machine, "status"))
+        state = re.search(
+            r"Chassis Power is (on|off)", await self._run(machine, "chassis", "power", "status")
+        )
         if state is None:
             raise PowerError(f"the BMC at {self.config.target_for(machine.name)} reports no power state")
         if state[1] == "on":
@@ -68,6 +70,13 @@ class Ipmi:
         return state[1] == "on"
 
     check = is_on
+
+    async def read_watts(self, machine: Machine) -> float:
+        output = await self._run(machine, "dcmi", "power", "reading")
+        reading = re.search(r"Instantaneous power reading:\s*(\d+)", output)
+        if reading is None or re.search(r"Power reading state is:\s*deactivated", output):
+            raise Refused(f"the BMC at {self.config.target_for(machine.name)} does not measure power")
+        return float(reading[1])
 
     async def power_on(self, machine: Machine) -> None:
         await self._switch(machine, "on", on=True)
@@ -91,9 +100,9 @@ class Ipmi:
             raise Refused(str(error)) from None  # Nothing has been changed yet.
         if needed:
             self._on_until.pop(machine.name, None)
-            await self._power(machine, command)
+            await self._run(machine, "chassis", "power", command)
 
-    async def _power(self, machine: Machine, command: str) -> str:
+    async def _run(self, machine: Machine, *command: str) -> str:
         config, username, address = self.config, self.config.username, bmc_address(self.config, machine)
         password = read_secret(config.password_file, "passwordFile")
         if len(password.encode()) > LONGEST_PASSWORD:
@@ -107,7 +116,7 @@ class Ipmi:
             *("-H", str(where.hostname), "-p", str(where.port or config.port)),
             *("-U", username, "-E", "-L", config.privilege.upper(), "-N", str(wait), "-R", "2"),
             *(("-C", str(config.cipher_suite)) if config.cipher_suite else ()),
-            *("chassis", "power", command),
+            *command,
         ]
         async with self.logins.attempt(who, f"{username}:{password}"):
             done = await run_program(arguments, config.timeout, env={}, secrets={"IPMI_PASSWORD": password})
@@ -119,4 +128,4 @@ class Ipmi:
                 )
             if _NO_SESSION.search(done.output):
                 raise Refused(f"{who} opens no IPMI session: {_why_no_session(done.output)}")
-            raise PowerError(f"{who} failed `chassis power {command}`: {done.last_line}")
+            raise PowerError(f"{who} failed `{' '.join(command)}`: {done.last_line}")

@@ -18,6 +18,7 @@ from cba_controller.config.power import RedfishDriverConfig
 from cba_controller.power.credentials import Logins, basic_authorization
 from cba_controller.power.driver import Denied, Machine, PowerError, Refused
 from cba_controller.power.drivers.redfish_accounts import Collection, missing_right
+from cba_controller.power.drivers.redfish_watts import chassis_watts
 from cba_controller.power.drivers.templates import bmc_address
 
 MAX_REPLY_BYTES = 1024 * 1024
@@ -94,6 +95,13 @@ class Redfish:
     async def is_on(self, machine: Machine) -> bool:
         return (await self._system(machine)).power_state != "Off"
 
+    async def read_watts(self, machine: Machine) -> float:
+        read = partial(self._read, machine)
+        watts = await chassis_watts(read, await self._system_path(machine))
+        if watts is None:
+            raise Refused(f"{self._name(machine)} does not measure power")
+        return watts
+
     async def power_on(self, machine: Machine) -> None:
         await self._reset(machine, _ON, done=("On", "PoweringOn"))
 
@@ -139,7 +147,10 @@ class Redfish:
         raise Refused(f"{self._name(machine)} does not offer {kinds[0]}: use another driver for that")
 
     async def _system(self, machine: Machine) -> _System:
-        """Reads the ComputerSystem that the address names, or else the BMC's only one."""
+        return await self._read(machine, await self._system_path(machine), _System)
+
+    async def _system_path(self, machine: Machine) -> str:
+        """Returns the path of the ComputerSystem that the address names, or else of the BMC's only one."""
         path = self._address(machine).raw_path
         if path.rstrip("/") in ("", "/redfish", "/redfish/v1", _SYSTEMS):
             members = (await self._read(machine, _SYSTEMS, Collection)).members
@@ -149,7 +160,7 @@ class Redfish:
                     f"{self._name(machine)} has {len(members)} systems ({paths}): add one to its address"
                 )
             path = members[0].path
-        return await self._read(machine, path, _System)
+        return path
 
     async def _read(self, machine: Machine, path: str, kind: type[_T], *, optional: bool = False) -> _T:
         reply = await self._request(machine, "GET", path, optional=optional)

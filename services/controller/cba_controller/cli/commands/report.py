@@ -1,0 +1,98 @@
+"""`cba report`: what was saved in a month, by day and by node."""
+
+import csv
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cba_controller.cli.client.connection import connect
+from cba_controller.cli.failure import Failure
+from cba_controller.cli.options import Format
+from cba_controller.cli.render import output
+from cba_controller.cli.render.output import Line, Row, paragraph, table
+from cba_controller.model.times import format_time
+from cba_controller.status.schema import Figures
+
+if TYPE_CHECKING:
+    from cba_controller.status.bill import Bill
+
+
+def _month(text: str) -> str:
+    if not (parts := re.fullmatch(r"([0-9]{4})-(0?[1-9]|1[0-2])", text.strip())):
+        raise typer.BadParameter(f"{text!r} is not a month like 2030-01")
+    return f"{parts[1]}-{parts[2]:0>2}"
+
+
+_MONTH = typer.Option(parser=_month, metavar="YYYY-MM", help="By default this month.")
+
+
+async def report(ctx: typer.Context, month: Annotated[str | None, _MONTH] = None) -> None:
+    """Show the hours off, kWh, money and CO2 saved in a month, by day and by node. Also as -o csv."""
+    from cba_controller.config.published import from_published
+    from cba_controller.status.bill import bill
+    from cba_controller.status.ledger import Ledger
+    from cba_controller.status.store import fetch_status
+
+    async with connect(ctx.obj) as session:
+        caveats = (await session.required_report()).caveats
+        stored = await fetch_status(session.api)
+    if stored.status is None:
+        raise Failure(stored.unreadable or "the controller's status has just been deleted")
+    energy = from_published({"energy": stored.status.config.get("energy")}).energy
+    month = month or f"{datetime.now(energy.time_zone):%Y-%m}"
+    result = bill(
+        stored.ledger or Ledger.from_totals(stored.status, energy), month, stored.status.savings.until
+    )
+    for caveat in caveats:
+        output.log(caveat, "yellow")
+    if session.json:
+        output.show_json(result)
+    elif ctx.obj.output == Format.CSV:
+        _write_csv(result)
+    else:
+        output.show(_lines(result))
+
+
+def _write_csv(result: "Bill") -> None:
+    """Writes the total, each day and each node. The first column says which a row is."""
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    names = ("machineHoursOff", "kwhSaved", "moneySaved", "kgCo2Saved", "kwhMeasured", "basis", "currency")
+    writer.writerow(("kind", "name", *names))
+    for kind, rows in (("total", [result.total]), ("day", result.days), ("node", result.nodes)):
+        for row in rows:
+            name = row.date or row.node or result.month
+            writer.writerow((kind, name, *_amounts(row), row.kwh_measured, row.basis, result.currency))
+    for note in result.notes:
+        output.log(note)
+
+
+def _amounts(row: Figures) -> tuple[float | None, ...]:
+    return row.machine_hours_off, row.kwh_saved, row.money_saved, row.kg_co2_saved
+
+
+def _lines(result: "Bill") -> Iterator[Line]:
+    counted = f", counted up to {format_time(result.until)}" if result.until else ""
+    yield from paragraph(f"Saved in {result.month}{counted}", "bold")
+    for heading, rows in (("DAY", result.days), ("NODE", result.nodes)):
+        if rows:
+            yield Line()
+            yield from _table(heading, [*rows, result.total], result.currency)
+    if result.notes:
+        yield Line()
+    for note in result.notes:
+        yield from paragraph(note)
+
+
+def _table(heading: str, rows: Sequence[Figures], currency: str) -> list[Line]:
+    def cells(row: Figures) -> list[str]:
+        amounts = (
+            "-" if amount is None else f"{amount:,.{2 if amount >= 1 else 4}f}" for amount in _amounts(row)
+        )
+        return [row.date or row.node or "total", *amounts, row.basis or "-"]
+
+    headings = [heading, "HOURS OFF", "KWH", currency or "MONEY", "KG CO2", "BASIS"]
+    return table(headings, [Row(cells(row), style="" if row.date or row.node else "bold") for row in rows])

@@ -1,0 +1,63 @@
+"""Decides what one receiver is sent next, within its rate limit. No I/O."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping
+
+from cba_controller.notifications.troubles import Notice
+
+HOUR = 3600
+MOST_OPEN = 400
+"""So many troubles are followed for one receiver. More are told as these end."""
+_MOST_SINGLY = 3
+_MOST_LISTED = 15
+_LONGEST_BODY = 1000
+_FIRST_RETRY, _LONGEST_RETRY = 5, 600
+
+
+class Outbox:
+    """What a receiver knows, and when it may be sent more. Times are on the monotonic clock."""
+
+    def __init__(self, told: Iterable[str], most_per_hour: int) -> None:
+        self.told = set(told)
+        self._most_per_hour = most_per_hour
+        self._sent: deque[float] = deque()
+        self._pause = self._retry_at = 0.0
+
+    def next_message(
+        self, troubles: Mapping[str, Notice], ends: Mapping[str, Notice], now: float
+    ) -> tuple[Notice, dict[str, Notice]] | None:
+        """Returns the message to send now and the news in it, by key. Much news at once is joined."""
+        # Pods have only half of the room, so that they never crowd out a machine.
+        new = [
+            key
+            for count, key in enumerate((key for key in troubles if key not in self.told), len(self.told))
+            if count < (MOST_OPEN // 2 if key.startswith("pod/") else MOST_OPEN)
+        ]
+        news = {key: troubles[key] for key in new} | {key: ends[key] for key in ends if key in self.told}
+        while self._sent and self._sent[0] <= now - HOUR:
+            self._sent.popleft()
+        allowed = self._most_per_hour - len(self._sent)
+        if not news or allowed <= 0 or now < self._retry_at:
+            return None
+        if len(news) <= min(_MOST_SINGLY, allowed):
+            key, notice = next(iter(news.items()))
+            return notice._replace(body=notice.body[:_LONGEST_BODY]), {key: notice}
+        return _joined(list(news.values())), news
+
+    def delivered(self, news: Mapping[str, Notice], now: float) -> None:
+        self.told ^= set(news)
+        self._sent.append(now)
+        self._pause = 0
+
+    def failed(self, now: float) -> None:
+        self._pause = min(max(2 * self._pause, _FIRST_RETRY), _LONGEST_RETRY)
+        self._retry_at = now + self._pause
+
+
+def _joined(notices: list[Notice]) -> Notice:
+    begun = sum(notice.is_trouble for notice in notices)
+    lines = [f"- {notice.title}" for notice in notices[:_MOST_LISTED]]
+    if rest := len(notices) - len(lines):
+        lines.append(f"- and {rest} more")
+    title = f"Cluster Bare Autoscaler: {begun} new, {len(notices) - begun} resolved"
+    return Notice(title, "\n".join([*lines, "`cba status` has the details."]), bool(begun))

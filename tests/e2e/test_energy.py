@@ -1,0 +1,142 @@
+"""Meters, the report and ceilings, on the sandbox."""
+
+import contextlib
+import csv
+import getpass
+import json
+import os
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from cba_controller.model import keys
+from cba_sandbox import workloads
+from cba_sandbox.meters import metered_profile
+from cba_sandbox.processes import LOOPBACK, ProcessGroup, environment, free_ports
+from tests.cli.invoking import against
+from tests.support.power_examples import DOCS, examples
+from tests.support.programs import needs
+from tests.support.sandbox_waiting import consistently, eventually
+from tests.support.scenes import annotations, forget_leader, phase, published, run_on, told
+
+NUT = Path("/lib/nut")
+
+
+@pytest.fixture
+def cba(rack):
+    return against(rack.kubeconfig)
+
+
+async def with_a_relay(rack, *names):
+    """Those machines, and one that sends their wake packets but takes no pods."""
+    await rack.add(
+        "relay",
+        managed=False,
+        taints=[{"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}],
+    )
+    await rack.add_many(*names)
+
+
+async def test_measured_savings_are_reported_and_outlast_a_crash_and_a_new_price(
+    rack, api, start_controller, cba
+):
+    await with_a_relay(rack, "frugal", "hungry")
+    rack["frugal"].spec.idle_watts, rack["hungry"].spec.idle_watts = 53, 303
+    energy = {"meterInterval": "100ms", "pricePerKwh": 1, "currency": "EUR", "gramsCo2PerKwh": 500}
+    config = {"energy": energy, "powerProfiles": [await metered_profile(rack)], "unneededFor": "2s"}
+    controller = await start_controller(config)
+
+    async def total():
+        return json.loads((await cba("report", "-o", "json")).stdout)["total"]
+
+    await eventually(lambda: '"off":3' in annotations(rack, "hungry").get(keys.MEASURED_WATTS, ""))
+    assert rack.off() == {"hungry"}
+    assert await controller.stop() == 0
+    before = await total()
+    await controller.restart({"energy": {"pricePerKwh": 3}})
+    await published(api, '"stopped":false')
+    await controller.kill()
+    await forget_leader(api)
+    await controller.start()
+    await cba("on", "hungry")
+    await controller.stop()
+
+    after = await total()
+    hours, kwh = (after[key] - before[key] for key in ("machineHoursOff", "kwhSaved"))
+    assert kwh == pytest.approx(hours * 0.3)
+    assert after["moneySaved"] == pytest.approx(before["kwhSaved"] + 3 * kwh)
+    assert after["kgCo2Saved"] == pytest.approx(after["kwhSaved"] / 2)
+    status = json.loads((await cba("status", "-o", "json")).stdout)
+    changes = dict(map(reversed, status["timeline"]["hungry"]))
+    assert after["machineHoursOff"] * 3600 == pytest.approx(changes["waking"] - changes["off"], abs=1.1)
+    rows = list(csv.DictReader((await cba("report", "-o", "csv")).stdout.splitlines()))
+    assert (rows[-1]["name"], float(rows[0]["kwhSaved"])) == ("hungry", after["kwhSaved"])
+    assert "measured" in (await cba("report")).stdout
+    assert "No machine is on record" in (await cba("report", "--month", "2001-1")).stdout
+
+
+async def test_a_limit_outlasts_a_restart_tells_the_pods_and_expires(rack, api, start_controller, cba):
+    await with_a_relay(rack, "a", "b", "c")
+    controller = await start_controller({"minNodes": 3, "unneededFor": "1h", "maxConcurrentPowerOffs": 2})
+    await published(api, '"nodes"')
+
+    await cba("limit", "--nodes", 1)
+
+    await eventually(lambda: [phase(rack, name) for name in "abc"].count("off") == 2)
+    await controller.restart()
+    await api.create(workloads.deployment("web", 2, cpu="6"))
+    await told(api, "NotTriggerWake", None, "`cba limit` allows at most 1 on")
+    await consistently(lambda: len(rack.off()) == 2, 1)
+    assert "at most 1 node on; on now: 1." in (await cba("limit")).stdout
+
+    await cba("limit", "--nodes", 2, "--for", "4s")
+    await eventually(lambda: len(rack.running("web")) == 2 and not rack.off())
+
+
+async def test_force_asks_before_it_stops_a_job(rack, api, start_controller, cba, run):
+    await with_a_relay(rack, "a")
+    await run_on(rack, "a", "train", make=workloads.job)
+    controller = await start_controller()
+    await eventually(lambda: controller.says("a", "PodKeepsItOn"))
+    await published(api, "PodKeepsItOn")
+
+    unanswered = await run("cba", "limit", "--nodes", 0, "--force")
+
+    assert (unanswered.returncode, "default/train" in unanswered.stderr) == (1, True)
+    assert json.loads((await cba("limit", "-o", "json")).stdout)["ceilings"] == []
+    await cba("limit", "--nodes", 0, "--force", "--yes")
+    await eventually(lambda: phase(rack, "a") == "off")
+
+
+@needs(str(NUT / "upsmon"), str(NUT / "upsd"))
+async def test_the_ups_recipe(rack, api, start_controller, tmp_path):
+    await with_a_relay(rack, "a", "b", "c")
+    await run_on(rack, "a", "train", make=workloads.job)
+    await start_controller({"minNodes": 3, "maxConcurrentPowerOffs": 3})
+    await published(api, "PodKeepsItOn")
+    (port,), user = free_ports(1), getpass.getuser()
+    recipe = examples("energy.md", "text")[0].replace("/usr/local/bin", str(DOCS.parent / "examples"))
+    files = {
+        "ups.conf": f"[ups]\ndriver = dummy-ups\nport = {tmp_path}/ups.dev\npollinterval = 1\n",
+        "ups.dev": "ups.status: OL\n",
+        "upsd.conf": f"LISTEN {LOOPBACK} {port}\n",
+        "upsd.users": "[watcher]\npassword = p\nupsmon secondary\n",
+        # With no power supply of its own to watch, upsmon never shuts this computer down.
+        "upsmon.conf": f"MONITOR ups@{LOOPBACK}:{port} 0 watcher p secondary\nMINSUPPLIES 0\n"
+        f"SHUTDOWNCMD /bin/true\nPOLLFREQ 1\nPOLLFREQALERT 1\n{recipe}",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    env = {f"NUT_{name}PATH": str(tmp_path) for name in ("CONF", "STATE", "ALTPID", "PID")}
+    env |= {"KUBECONFIG": str(rack.kubeconfig), "PATH": f"{sysconfig.get_path('scripts')}:{os.defpath}"}
+
+    with contextlib.closing(ProcessGroup()) as nut:
+        for program, *options in (("dummy-ups", "-a", "ups"), ("upsd",), ("upsmon", "-p")):
+            command = [NUT / program, *options, "-D", "-u", user]
+            nut.start(command, tmp_path / f"{program}.log", environment(env))
+            await eventually(lambda: (tmp_path / "dummy-ups-ups").exists())
+        for status, on in (("OB", {"a", "c"}), ("OB LB", set()), ("OL", {"a", "b", "c"})):
+            (tmp_path / "ups.dev").write_text(f"ups.status: {status}\n")
+            await eventually(lambda on=on: len(rack.in_service()) - 1 == len(rack.on()) - 1 == len(on))
+            assert ("a" in rack.on()) == ("a" in on)

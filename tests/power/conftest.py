@@ -1,3 +1,0 @@
-from tests.support.power_bench import bench
-
-__all__ = ["bench"]
