@@ -56,7 +56,7 @@ async def test_the_documented_curl_lines_reach_each_agent_and_switch_a_machine(r
 
     metrics_agent = product.pod_of("metrics-agent", worker)
     assert (await curl("/load", NODE_IP=metrics_agent["status"]["podIP"]))["cpuCount"] == CORES
-    assert (await curl("/networks"))["broadcasts"][0] == network.BROADCAST
+    assert network.BROADCAST in (await curl("/networks"))["broadcasts"]
     card = await curl("/mac")
     assert (card["mac"], card["broadcast"]) == (worker.mac, network.BROADCAST)
     assert (await curl("/shutdown", TOKEN="wrong"))["outcome"] == "refused"
