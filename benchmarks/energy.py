@@ -35,7 +35,7 @@ CONFIG = {
 
 
 async def measure(plane: ControlPlane, directory: Path, seconds: float) -> dict[str, tuple[float, float]]:
-    """Lets the machines sleep, with a crash of the controller halfway. Returns each one's reported and true kWh."""
+    """Lets machines sleep, and crashes the controller halfway. Returns each one's reported and true kWh."""
     async with Rack(plane, directory) as rack:
 
         async def cba(*arguments: str) -> str:

@@ -1,6 +1,6 @@
 #!/bin/sh
 # The NOTIFYCMD of NUT's upsmon: fewer machines on battery, and none once it runs low.
-# upsmon's user needs `cba` on its PATH, and a kubeconfig with the rights to give orders.
+# upsmon's user needs `cba` on its PATH, and a kubeconfig whose RBAC allows orders.
 set -eu
 
 case "$NOTIFYTYPE" in

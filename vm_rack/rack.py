@@ -19,7 +19,7 @@ from vm_rack.timeline import Timeline
 
 AGENTS = ("metrics-agent", "poweroff-agent", "wol-relay")
 # For any one wait. A boot takes about a minute under emulation, and far longer on a busy computer.
-PATIENCE_S = 900
+PATIENCE_S = 600
 
 
 class Rack:

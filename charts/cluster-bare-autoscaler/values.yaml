@@ -8,8 +8,8 @@ imagePullSecrets: []
 # How long the controller and the agents may take to start: 2 minutes. An agent's section may have its own.
 startupProbe: {periodSeconds: 2, timeoutSeconds: 5, failureThreshold: 60}
 
-# A dry run plans and explains, and changes nothing. It is on until this or config.dryRun is false.
-# If either is true, it stays on.
+# A dry run plans and explains, and changes nothing. Set this to false to go live.
+# config.dryRun does the same. If the two disagree, it stays a dry run.
 dryRun: null
 
 # The controller's config file. Any key of docs/configuration.md goes here, powerProfiles included.
@@ -27,6 +27,7 @@ config:
 
 # The controller.
 replicaCount: 2
+hostNetwork: null # null: on if config.wolAgent.enabled is false, as the controller then sends magic packets itself
 priorityClassName: system-cluster-critical
 resources:
   requests: {cpu: 50m, memory: 128Mi}
@@ -115,6 +116,7 @@ wolAgent:
 # Before an uninstall, `cba release` wakes every sleeping node. Give `helm uninstall` a longer --timeout than this.
 releaseHook:
   enabled: true
+  evenIfTemplated: false # `helm template` leaves it out; true is for a tool that honours pre-delete hooks
   timeoutSeconds: 660
   resources:
     requests: {cpu: 50m, memory: 64Mi}

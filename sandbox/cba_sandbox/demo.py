@@ -248,7 +248,7 @@ async def reboot_demo(rack: Rack, speed: float) -> bool:
     async with _running_demo(rack, config, speed, {"CBA_NODE_NAME": CONTROL}) as demo:
         await demo.display.announce(
             f"All {len(nodes)} workers are to reboot, and {len(ASLEEP)} of them sleep. Jobs keep arriving, "
-            f"and {AWAKE[0]} runs all {REPLICAS} replicas of a service that has no disruption budget."
+            f"and {AWAKE[0]} runs all {REPLICAS} replicas of a service that has no PodDisruptionBudget."
         )
         await demo.until(is_rolled, "every node to reboot")
 

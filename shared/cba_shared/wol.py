@@ -4,6 +4,8 @@ import re
 import socket
 from ipaddress import IPv6Address, ip_address
 
+from cba_shared.text import quoted
+
 WOL_PORT = 9
 
 _MAC_FORMS = re.compile(
@@ -15,12 +17,12 @@ def normalize_mac(text: str) -> str:
     """A card's MAC as `aa:bb:cc:dd:ee:ff`, from the colon, dash, dotted or bare form in any case."""
     written = text.strip().lower()
     if not _MAC_FORMS.fullmatch(written):
-        raise ValueError(f"{text[:64]!r} is not a MAC address: expected six bytes, as in aa:bb:cc:dd:ee:ff")
+        raise ValueError(f"{quoted(text)} is not a MAC address: expected six bytes, as in aa:bb:cc:dd:ee:ff")
     octets = bytes.fromhex(re.sub(r"[:.-]", "", written))
     if not any(octets):
-        raise ValueError(f"{text!r} is all zeros, which is no card's MAC address")
+        raise ValueError(f"{quoted(text)} is all zeros, which is no card's MAC address")
     if octets[0] & 1:
-        raise ValueError(f"{text!r} is a multicast or broadcast MAC address, which belongs to no card")
+        raise ValueError(f"{quoted(text)} is a multicast or broadcast MAC address, which belongs to no card")
     return octets.hex(":")
 
 
@@ -29,9 +31,9 @@ def normalize_address(text: str) -> str:
     try:
         address = ip_address(text.strip())
     except ValueError:
-        raise ValueError(f"{text[:64]!r} is not an IP address") from None
+        raise ValueError(f"{quoted(text)} is not an IP address") from None
     if address.is_unspecified:
-        raise ValueError(f"{text!r} is the unspecified IP address, which reaches no other machine")
+        raise ValueError(f"{quoted(text)} is the unspecified IP address, which reaches no other machine")
     return str(address)
 
 

@@ -67,7 +67,7 @@ async def test_bad_input_gets_one_line_with_the_fix(rack, api, cba, tmp_path):
     ("status", "cause"),
     [
         pytest.param(None, "no controller has published", id="absent"),
-        pytest.param({"age": 600}, "last published 10m ago", id="stale"),
+        pytest.param({"age": 600}, "the controller last published at", id="stale"),
         pytest.param({"dry_run": True}, "dry run", id="dry run"),
         pytest.param({"released": True}, "release --undo", id="released"),
     ],
@@ -87,20 +87,24 @@ async def test_an_order_that_nobody_will_carry_out_says_so_at_once(rack, api, cb
 
 async def test_a_stale_status_is_shown_as_stale(rack, api, cba):
     await publish(api, age=600, nodes=(NodeStatus("a"),))
-    assert (await cba("status")).stdout.startswith("STALE: the controller last published 10m ago")
-    assert "10m ago" in json.loads((await cba("why", "a", "-o", "json")).stdout)["stale"]
+    warning, summary, *_ = (await cba("status")).stdout.splitlines()
+    assert warning.startswith("STALE: the controller last published at")
+    assert summary.endswith("Updated 10m ago.")
+    assert "last published at" in json.loads((await cba("why", "a", "-o", "json")).stdout)["stale"]
 
     await publish(api)
     assert "STALE" not in (await cba("status")).stdout
     lease = {"holderIdentity": "crashed", "renewTime": "2020-01-01T00:00:00.000000Z"}
     metadata = {"name": "cluster-bare-autoscaler", "namespace": NAMESPACE}
     await api.create({"kind": "Lease", "metadata": metadata, "spec": lease})
-    assert "last renewed its Lease" in (await cba("status")).stdout
+    assert "no controller is renewing the Lease" in (await cba("status")).stdout
 
     await publish(api, stopped=True, controller="crashed")
     assert "the controller stopped" in (await cba("status")).stdout
     successor = {"holderIdentity": "standby", "renewTime": micro_time()}
     await api.patch("Lease", metadata["name"], {"spec": successor}, NAMESPACE)
+    assert "a new leader has not published its status yet" in (await cba("status")).stdout
+    await publish(api, controller="standby")
     assert "STALE" not in (await cba("status")).stdout
 
 

@@ -258,5 +258,5 @@ async def test_a_dry_run_says_what_it_would_do_once_and_changes_nothing(rack, ap
     await consistently(lambda: len(controller.logs("dry run: would power off")) == 1, 1.5)
     assert {name: annotations(rack, name) for name in rack.machines} == before
     assert (rack.network.packets, rack.off(), rack.cordoned()) == ([], {"sleeper"}, {"sleeper"})
-    assert not controller.logs("missing rights")
+    assert not controller.logs("RBAC permissions are missing")
     assert not await events(api, "DrainStarted")

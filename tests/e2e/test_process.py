@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 from aiohttp import web
@@ -66,7 +67,7 @@ def test_the_terminators_flags_or_the_environment_need_no_file(tmp_path, monkeyp
 async def test_missing_rights_are_listed_at_start(api, start_controller):
     await api.apply({"kind": "ServiceAccount", "metadata": {"name": "powerless", "namespace": "default"}})
     controller = await start_controller(token=await api.token_for("powerless", "default"), wait=False)
-    await eventually(lambda: controller.logs("missing rights", "nodes", "eviction"))
+    await eventually(lambda: controller.logs("RBAC permissions are missing", "nodes", "eviction"))
     assert await controller.stop() == 0
 
 
@@ -129,3 +130,16 @@ async def test_nothing_goes_off_while_the_watches_are_silent(rack, api, start_co
         proxy.resume()
         await eventually(lambda: rack.off() == {"a"})
         await controller.stop()
+
+
+def test_every_log_line_is_json_on_a_host_with_no_time_zone(tmp_path):
+    no_zone = "import tzlocal.unix as u; f = u._get_localzone; u._get_localzone = lambda: f(_root='.')"
+    code = f"{no_zone}; from cba_controller.app.main import main; main()"
+    env = environment({"CBA_MIN_NODES": "1"}, KUBECONFIG=str(tmp_path / "absent"))
+    env.pop("TZ", None)
+    result = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=env, capture_output=True, text=True
+    )
+    *logged, last_word = result.stderr.splitlines()
+    assert "timezone" in " ".join(json.loads(line)["event"] for line in logged)
+    assert last_word.startswith("cba-controller: ")

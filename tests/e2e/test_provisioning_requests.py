@@ -90,5 +90,5 @@ async def test_without_the_rights_it_works_as_before(
     await eventually(lambda: rack.did("off") == ["a"])
     assert rack.off() == {"a", "b", "c"}
     assert await conditions_of(api, "gang") == {}
-    assert len(controller.logs("missing rights", "provisioningrequests")) == 1
+    assert len(controller.logs("RBAC permissions are missing", "provisioningrequests")) == 1
     assert len(controller.logs("provisioningrequests")) == (2 if len(lacking) == 1 else 1)

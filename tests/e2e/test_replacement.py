@@ -174,5 +174,6 @@ async def test_a_dry_run_shows_the_order_and_the_next_opening(rack, start_contro
     await rack.add("b", managed=False, annotations=ASKS)
     controller = await start_controller(NO_MINIMUM, args=["--dry-run", "--concurrent.terminations=2"])
     await eventually(lambda: controller.logs("would replace", '"b"'))
-    assert controller.logs('"a"', '"position": 1', "next opens at")
+    assert controller.logs('"b"', '"position": 1', "would go now")
+    assert controller.logs('"a"', '"position": 2', "next opens at")
     assert not rack.cordoned()

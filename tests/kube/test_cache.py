@@ -184,7 +184,7 @@ async def test_a_missing_right_is_named_and_not_polled_for(api, connect_as, star
     account, token = await new_account(api, all_but("poddisruptionbudgets"))
     client = await connect_as(token)
     cache = await start_cache(client)
-    assert cache.snapshot().stale == "the right to list poddisruptionbudgets.policy is missing"
+    assert cache.snapshot().stale == "the RBAC permission to list poddisruptionbudgets.policy is missing"
     assert cache.node("a")
     calls = record_calls(client)
     await consistently(lambda: not calls, 0.8)
@@ -197,7 +197,7 @@ async def test_without_pods_the_cache_never_counts_as_synced(api, connect_as, ba
     cache = Cache(await connect_as(token), lambda: None, timings=WatchTimings(sync_timeout=0))
     background(cache.run())
     synced = background(cache.synced())
-    await eventually(lambda: cache.stale == "the right to list pods is missing")
+    await eventually(lambda: cache.stale == "the RBAC permission to list pods is missing")
     await consistently(lambda: not synced.done(), 0.3)
 
 
@@ -208,7 +208,7 @@ async def test_longhorn_may_come_and_go(api, connect_as, start_cache):
 
     await api.create(LONGHORN)
     try:
-        await eventually(lambda: cache.stale == "the right to list replicas.longhorn.io is missing")
+        await eventually(lambda: cache.stale == "the RBAC permission to list replicas.longhorn.io is missing")
         await grant(api, account, only("replicas"))
         for name, spec in {"odd": {"nodeID": 7}, "unplaced": {}, "r-1": {"nodeID": "a"}}.items():
             replica = {"apiVersion": "longhorn.io/v1beta2", "kind": "Replica", "metadata": {"name": name}}

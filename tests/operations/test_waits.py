@@ -201,5 +201,5 @@ async def test_a_budget_gets_until_the_drains_limit_to_lift_and_nothing_moves_me
         world.later(40, world.spend_budget, False)
         await scenario.sees("Replaced")
     else:
-        assert "within 1m: disruption budget default/web" in await scenario.sees("DrainFailed")
+        assert "within 1m: PodDisruptionBudget default/web" in await scenario.sees("DrainFailed")
         assert (scenario.serves(), scenario.counts["evicted"]) == (True, 0)

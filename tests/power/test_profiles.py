@@ -156,7 +156,7 @@ def test_every_key_is_documented():
 
 
 def test_the_iam_policy_lists_exactly_the_calls_that_are_made():
-    statements = json.loads(examples("aws.md", "json")[0])["Statement"]
+    statements = json.loads(examples("replacement.md", "json")[0])["Statement"]
     calls = re.findall(r'_call\(\s*"(\w+):(\w+)"', inspect.getsource(aws))
     assert {action for each in statements for action in each["Action"]} == {":".join(call) for call in calls}
 

@@ -171,7 +171,7 @@ async def test_a_node_may_stop_only_while_another_relay_answers_and_takes_our_to
     await bench.agent("poweroff", "n1", {"/mac": a_report()})
     node = bench.nodes["n1"]
     manager = await bench.manager(wolAgent={})
-    assert "no other node has a live Wake-on-LAN relay" in (await manager.inspect(node)).cannot_stop
+    assert "no other node has a live relay" in (await manager.inspect(node)).cannot_stop
     await a_real_relay(bench, "stranger", token="another-token")
     assert "refuses our token" in (await manager.inspect(node)).cannot_stop
     good = await a_real_relay(bench, "good")

@@ -63,7 +63,7 @@ async def test_from_install_to_uninstall_and_back(rack, api, release):
     assert await asyncio.to_thread(controller.process.wait, 30) == 0
     await uninstalling
     assert rack.in_service() == {"leader", "standby", "old"}
-    assert not re.search(r"(?i)forbidden|missing rights|\b403\b", controller.output() + hook.output())
+    assert not re.search(r"(?i)forbidden|RBAC permission|\b403\b", controller.output() + hook.output())
     for kind in ("Deployment", "DaemonSet", "Job", "Service", "NetworkPolicy"):
         assert await api.list(kind, NAMESPACE) == []
     assert not await api.find("ClusterRoleBinding", f"{chart.NAME}:{NAMESPACE}")

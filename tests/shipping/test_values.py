@@ -1,5 +1,6 @@
 """What the chart makes of its values, read back by the controller's own loader."""
 
+import re
 import tomllib
 
 import pytest
@@ -9,6 +10,8 @@ from cba_controller.agents.discovery import label_selector
 from cba_controller.config.loading import load_config
 from cba_controller.kube.selectors import parse_selector
 from cba_sandbox.agents import APP_LABELS
+from tests.cli.invoking import invoke
+from tests.shipping import config_keys
 from tests.support import chart
 
 AGENTS = {
@@ -250,3 +253,50 @@ def test_the_originals_images_and_limits_are_all_refused_with_the_fix():
 def test_bad_values_name_their_cause(values, cause):
     with pytest.raises(chart.HelmError, match=cause):
         chart.render(values)
+
+
+def test_the_charts_list_of_config_keys_is_current():
+    assert config_keys.FILE.read_text() == config_keys.text()
+
+
+def test_a_wrong_config_key_or_a_bare_duration_is_refused_by_name_by_helm_and_by_cba(tmp_path):
+    config = {"minNode": 3, "cooldown": 300, "unneededFor": 0, "groups": [{"name": "a", "spares": 1}]}
+    with pytest.raises(chart.HelmError) as refusal:
+        chart.render({"config": config})
+    (file := tmp_path / "values.yaml").write_text(yaml.safe_dump({"replicaCount": 1, "config": config}))
+    for text in (str(refusal.value), invoke("config", "check", file, code=1).stderr):
+        assert set(re.findall(r"(config\.\S+):", text)) == {
+            "config.minNode",
+            "config.cooldown",
+            "config.groups[0].spares",
+        }
+        assert "config.minNodes" in text or "key is minNodes" in text
+
+
+def test_the_charts_own_values_pass_the_check_and_a_key_outside_config_does_not(tmp_path):
+    invoke("config", "check", chart.CHART / "values.yaml")
+    (file := tmp_path / "values.yaml").write_text("replicaCount: 1\nminNodes: 2")
+    assert "minNodes: belongs under `config:`" in invoke("config", "check", file, code=1).stderr
+
+
+def test_the_example_config_renders():
+    example = yaml.safe_load((chart.ROOT / "examples/config.yaml").read_text())
+    assert yaml.safe_load(chart.render({"config": example}).config_text)["minNodes"] == example["minNodes"]
+
+
+def test_helm_template_leaves_out_the_job_that_would_halt_the_controller():
+    assert "kind: Job" not in chart.helm("template", "cba", chart.CHART)
+
+
+def test_the_dashboard_stays_reachable_while_no_replica_is_ready():
+    assert chart.defaults().one("Service")["spec"]["publishNotReadyAddresses"] is True
+
+
+@pytest.mark.parametrize("relays", [True, False])
+def test_a_controller_that_sends_the_packets_itself_gets_the_hosts_network(load, relays):
+    manifests = chart.render({"wolAgent": {"enabled": relays}, "config": {"wolAgent": {"enabled": False}}})
+    pod, config = manifests.pods["controller"]["spec"], load(manifests).config
+    assert (pod["hostNetwork"], pod["dnsPolicy"]) == (True, "ClusterFirstWithHostNet")
+    assert (config.power_on_mode, config.wol_agent.enabled) == ("wol", False)
+    assert "from" not in manifests.one("NetworkPolicy", "-metrics-agent")["spec"]["ingress"][0]
+    assert "hostNetwork" not in chart.defaults().pods["controller"]["spec"]

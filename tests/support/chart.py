@@ -55,7 +55,9 @@ class Manifests(list):
 
 
 def render(values=None, release="cba", namespace=NAMESPACE):
-    text = helm("template", release, CHART, f"--namespace={namespace}", values=values)
+    """As `helm install` renders it, and so with the uninstall hook."""
+    options = (f"--namespace={namespace}", "--set=releaseHook.evenIfTemplated=true")
+    text = helm("template", release, CHART, *options, values=values)
     return Manifests(filter(None, yaml.load_all(text, yaml.CSafeLoader)))
 
 

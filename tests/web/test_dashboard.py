@@ -1,11 +1,10 @@
 import contextlib
 import re
-import shutil
 
 import pytest
 import pytest_asyncio
 from msgspec.structs import replace
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from cba_controller.model import (
     Action,
@@ -18,52 +17,35 @@ from cba_controller.model import (
     Reason,
     Replacement,
     Step,
+    keys,
 )
+from cba_controller.model.times import format_time
 from cba_controller.web.server import serve
-from tests.support.builders import HOUR, a_node
+from tests.support.builders import HOUR, a_node, a_pod
 from tests.support.programs import needs
+from tests.web.browsing import PHONE, chromium, visit
 from tests.web.scenes import T0, TrackedReplica, a_verdict, cluster_of, large_cluster, node_in
 
 pytestmark = [needs("chromium"), pytest.mark.asyncio(loop_scope="module")]
 
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-HURRY = "const later = setTimeout; window.setTimeout = (call, ms) => later(call, Math.min(ms, 300));"
 RACK = cluster_of(
     node_in("node-1"), node_in("node-2", "off"), node_in("node-10", "waking"), watts={"node-2": 150}
 )
-expect.set_options(timeout=30_000)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def browser():
-    async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+    async with chromium() as launched:
+        yield launched
 
 
 @contextlib.asynccontextmanager
-async def dashboard(browser, replica, **options):
-    """Fails on any script error, breach of the page's policy, or request to another origin."""
-    trouble = []
+async def dashboard(browser, replica, snapshot=RACK, **options):
     async with (
-        serve(replica.tracker, replica.config, api=None) as (port, _),
-        await browser.new_context(**options) as context,
+        serve(replica.tracker, replica.config, None, snapshot=lambda: snapshot) as (port, _),
+        visit(browser, f"http://127.0.0.1:{port}/", **options) as page,
     ):
-        page, url = await context.new_page(), f"http://127.0.0.1:{port}/"
-        page.on("pageerror", trouble.append)
-        page.on("console", lambda line: "net::ERR" in line.text or trouble.append(line.text))
-        page.on("request", lambda request: request.url.startswith(url) or trouble.append(request.url))
-        await page.add_init_script(HURRY)
-        await page.goto(url)
-        await expect(page.locator("main")).to_be_visible()
         yield page
-    assert trouble == []
 
 
 def showing(snapshot, plan=None, *, dry_run=False, **rest):
@@ -98,15 +80,17 @@ async def test_it_shows_the_cluster_and_follows_it(browser):
             replacements={"node-2": a_verdict(Reason.ROLL_HALTED, "old-1 has no successor.")},
         )
         await expect(page.locator("#rack .state")).to_have_text(["Draining", "Off"])
-        await expect(page.locator("#figures .value")).to_contain_text(["0 of 2", "2 machine-hours", "300 Wh"])
+        await expect(page.locator("#figures .value")).to_contain_text(
+            ["1 of 2", "2.00 machine-hours", "0.30 kWh"]
+        )
         await expect(page.locator("#figures")).to_contain_text("an estimate")
-        await expect(page.locator("#pods")).to_have_text("ml/trainFits nowhereIt asks for 9 GPUs.")
+        await expect(page.locator("#pods")).to_have_text("ml/trainFits nowhereIt asks for `9` GPUs.")
         await expect(page.locator("#roll .name")).to_have_text(["old-1", "1. node-2"])
         await expect(page.locator("#banners")).to_contain_text("cba replace --resume")
         await expect(page.get_by_role("img", name="Last 6 h: On 2 h, Draining 1 h")).to_be_visible()
 
 
-async def test_stale_old_and_disconnected_are_shown_as_such(browser):
+async def test_stale_and_disconnected_are_shown_as_such(browser):
     replica = showing(RACK)
     async with dashboard(browser, replica) as page:
         replica.tracker.stale = "the watch on pods is silent"
@@ -118,9 +102,10 @@ async def test_stale_old_and_disconnected_are_shown_as_such(browser):
         await expect(page.locator("#connection")).to_have_text("Disconnected")
         await expect(page.locator("#rack .tile")).to_have_count(3)
 
-        replica.tracker.stale, replica.now = "", 1_000_000
+        replica.tracker.stale = ""
+        replica.now += 1
         await page.context.set_offline(False)
-        await expect(page.locator("#banners")).to_contain_text("No controller is publishing")
+        await expect(page.locator("#connection")).to_have_text("Live")
 
 
 async def test_a_dry_run_shows_what_it_would_do_and_could_have_saved(browser):
@@ -134,7 +119,7 @@ async def test_a_dry_run_shows_what_it_would_do_and_could_have_saved(browser):
     async with dashboard(browser, replica) as page:
         await expect(page.locator("#banners")).to_contain_text("Dry run")
         await expect(page.locator("#rack .state").first).to_have_text("Could be off")
-        await expect(page.locator("#figures")).to_contain_text("could have been saved3 machine-hours")
+        await expect(page.locator("#figures")).to_contain_text("could have been saved3.00 machine-hours")
         await expect(page.locator("#actions")).to_have_text("node-1power offidle")
 
 
@@ -156,7 +141,7 @@ async def test_hostile_text_stays_text_and_fits_a_phone(browser):
         actions=(Action(ActionKind.WAKE, text),),
     )
     replica.tracker.record(Event(EventReason.MALFORMED, text, text))
-    async with dashboard(browser, replica, viewport={"width": 360, "height": 740}) as page:
+    async with dashboard(browser, replica, viewport=PHONE) as page:
         await page.locator("#rack .tile").first.click()
         for part in ("banners", "rack", "nodes", "pods", "actions", "roll", "events", "details-body"):
             await expect(page.locator(f"#{part}")).to_contain_text(text)
@@ -187,18 +172,71 @@ async def test_a_thousand_nodes_can_be_filtered_and_searched(browser):
     async with dashboard(browser, showing(snapshot, plan)) as page:
         await expect(page.locator("#rack .tile")).to_have_count(1000)
         await expect(page.locator("#nodes li")).to_have_count(50)
-        await expect(page.locator("#nodes li").first).to_contain_text("Set aside")
-        await expect(page.locator("#pods")).to_contain_text("And 1,992 more")
+        await expect(page.locator("#nodes li").first).to_contain_text("Failed")
+        await expect(page.locator("#pods")).to_contain_text("Show more (1,992 left)")
         await page.locator("#more-nodes").click()
         await expect(page.locator("#nodes li")).to_have_count(100)
 
-        await page.locator("#filters button", has_text="Set aside").click()
+        await page.locator("#filters button", has_text="Failed").click()
         assert sorted(await page.locator("#rack .name").all_text_contents()) == sorted(failed)
         await page.locator("#search").fill(f" {failed[0].upper()} ")
         await expect(page.locator("#nodes .name")).to_have_text([failed[0]])
         await expect(page.locator("#matches")).to_have_text("1 of 1,000 nodes shown")
         await page.locator("#search").fill(max(plan.pods))
         await expect(page.locator("#pods .name")).to_have_text([max(plan.pods)])
+
+
+async def test_a_hold_shows_on_its_tile_in_utc_and_the_search_finds_holds_and_running_pods(browser):
+    until = format_time(T0 + 3 * HOUR)
+    hold = {keys.HOLD: "on", keys.HOLD_UNTIL: until, keys.HOLD_REASON: "`rm` A\xa0B"}
+    snapshot = cluster_of(node_in("a", annotations=hold), node_in("b"), pods=[a_pod("ledger-0", "b")])
+    async with dashboard(browser, showing(snapshot), snapshot, timezone_id="Asia/Tokyo") as page:
+        await expect(page.locator("#rack .tile").first).to_contain_text("Held on, 3 h left")
+        await expect(page.locator("#nodes li").first).to_contain_text(f"Held on until {until}")
+        assert "`rm` A\xa0B" in await page.locator("#nodes li").first.text_content()
+        for word, node in (("hold", "a"), ("Ledger", "b")):
+            await page.locator("#search").fill(word)
+            await expect(page.locator("#rack .name")).to_have_text([node])
+        await expect(page.locator("#matches")).to_contain_text("default/ledger-0 runs on b")
+
+
+async def test_every_event_can_be_reached_and_a_nodes_details_have_its_own(browser):
+    replica = showing(RACK)
+    for number in range(90):
+        replica.tracker.record(Event(EventReason.NO_WAKE, f"number {number}", f"node-{1 + number % 2}"))
+    async with dashboard(browser, replica) as page:
+        await expect(page.locator("#events .tag").first).to_have_text("No machine wakes")
+        await page.locator("#events .more").click()
+        await expect(page.locator("#events li")).to_have_count(90)
+        await page.locator("#rack .tile").first.click()
+        await expect(page.locator("#details li")).to_have_count(45)
+
+
+async def test_back_and_the_backdrop_close_the_details_and_keep_focus_and_scroll(browser):
+    snapshot = cluster_of(*(node_in(f"node-{number}") for number in range(40)))
+    replica = showing(snapshot)
+    async with dashboard(browser, replica) as page:
+        opener = page.locator("#nodes button", has_text="node-35")
+        for close in (page.go_back, lambda: page.mouse.click(3, 300), page.locator("#close").click):
+            await opener.click()
+            scrolled = await page.evaluate("scrollY")
+            replica.show(snapshot, after=1)
+            await close()
+            await expect(page.locator("#details")).to_be_hidden()
+            await expect(opener).to_be_focused()
+            await page.wait_for_function("() => history.state === null")
+            assert await page.evaluate("scrollY") == scrolled > 0
+
+
+async def test_the_charts_show_the_days_and_the_machines_needed(browser):
+    replica = showing(RACK)
+    replica.show(RACK, after=48 * HOUR)
+    async with dashboard(browser, replica) as page:
+        await expect(page.locator("#days .chart span")).to_have_count(3)
+        await expect(page.locator("#days .chart span").nth(1)).to_have_attribute(
+            "title", re.compile(r": 24.00 machine-hours, 3.60 kWh \(estimated\)$")
+        )
+        await expect(page.locator("#usage")).to_contain_text("Now 2 on, 1 needed")
 
 
 def luminance(colour):

@@ -5,6 +5,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from cba_controller.model import ClusterState, Event, EventReason, Reason, Replacement, Step, keys
+from cba_controller.model.plan import Ceiling
 from cba_controller.status.metrics import names
 from tests.support.builders import HOUR
 from tests.support.programs import needs
@@ -47,7 +48,8 @@ async def eventful():
     replica.tracker.resume(None)
     await replica.sees(snapshot)
     pods = dict.fromkeys(["x/1", "x/2"], a_verdict(Reason.FITS_NOWHERE, ""))
-    replica.show(snapshot, after=HOUR, pods=pods, replacements={"old": waits, "a": waits}, cluster_load=0.4)
+    more = {"cluster_load": 0.4, "ceilings": (Ceiling("maxNodes", 3, on=2),)}
+    replica.show(snapshot, after=HOUR, pods=pods, replacements={"old": waits, "a": waits}, **more)
     replica.tracker.metrics.evaluated(0.02)
     return replica
 
@@ -127,7 +129,8 @@ async def test_the_names_are_the_original_ones_and_ours_and_all_are_documented(e
         "autoscaler_evaluation_total",
         *COUNTERS.values(),
     }
-    listed = tuple(re.findall(r"^\| `(\w+)", (pytestconfig.rootpath / "docs/metrics.md").read_text(), re.M))
+    page = (pytestconfig.rootpath / "docs/monitoring.md").read_text()
+    listed = tuple(re.findall(r"^\| `(\w+)", page.partition("## Metrics and probes")[2], re.M))
     assert {name for name in found if name.endswith("_created") or not name.startswith(listed)} == set()
     assert all(any(name.startswith(entry) for name in found) for entry in listed)
 

@@ -217,7 +217,7 @@ async def test_what_cannot_fit_loses_sentences_before_it_loses_nodes(kube):
 
 
 async def test_a_standby_serves_the_leaders_status_and_says_when_it_cannot(kube, powerless, monkeypatch):
-    monkeypatch.setattr("cba_controller.web.server.write_gap", lambda nodes: 0)
+    monkeypatch.setattr("cba_controller.web.latest.write_gap", lambda nodes: 0)
     standby = TrackedReplica("standby")
     standby.tracker.leading = False
     async with serve(standby.tracker, standby.config, kube) as (port, _), aiohttp.ClientSession() as session:

@@ -109,7 +109,9 @@ def test_the_roll_keeps_its_order_and_lists_no_node_twice():
     waits = a_verdict(Reason.ROLL_HALTED, "b has no successor")
     roll = status_of(snapshot, replacements=dict.fromkeys("bca", waits)).roll
     assert roll.halted
-    assert roll.in_progress == (Replacing("b", "joining", T0 - 9, halted=True),)
+    (halted,) = roll.in_progress
+    assert halted == Replacing("b", "joining", T0 - 9, "", True, "RollHalted", halted.detail, "joining")
+    assert "no successor to b" in halted.detail
     assert roll.queue == tuple(Queued(name, "RollHalted", "b has no successor") for name in "ca")
 
 

@@ -83,7 +83,7 @@ async def test_a_machine_whose_card_cannot_be_armed_stays_on(rack, product, work
 
     async def is_known_not_to_wake():
         status = await product.status_of(spare)
-        return status.get("reason") == "CannotWake" and "could not be armed" in status["detail"]
+        return status.get("reason") == "CannotPowerOff" and "could not be armed" in status["detail"]
 
     await eventually(is_known_not_to_wake, PATIENCE_S)
     for order in ("check", "off"):

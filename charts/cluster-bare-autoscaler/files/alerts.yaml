@@ -14,7 +14,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Node {{ $labels.node }} is set aside after a shutdown that did not finish.
+          summary: Node {{ $labels.node }} has failed, as its shutdown did not finish.
           description: Look at its console. `cba why {{ $labels.node }}` gives the cause.
 
       # A drain is given up at drain.timeout, 10 minutes by default, so this must fire before then.
@@ -23,7 +23,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Node {{ $labels.node }} has been draining for over 7 minutes.
-          description: "`cba why {{ $labels.node }}` names the pod or the disruption budget."
+          description: "`cba why {{ $labels.node }}` names the pod or the PodDisruptionBudget."
 
       - alert: CBAOperationFailed
         expr: sum(increase(cba_events_total{reason="OperationFailed"}[30m])) > 0

@@ -53,7 +53,7 @@ controller's config both use, wherever they were set. The agent's own section wi
   {{- $_ := set $config.loadAverageStrategy "enabled" true }}
 {{- end }}
 {{- $_ := set $config "shutdownMode" ($config.shutdownMode | default (ternary "http" "disabled" .Values.shutdownDaemonset.enabled)) }}
-{{- $_ := set $config "powerOnMode" ($config.powerOnMode | default (ternary "wol" "disabled" .Values.wolAgent.enabled)) }}
+{{- $_ := set $config "powerOnMode" ($config.powerOnMode | default (ternary "wol" "disabled" (or .Values.wolAgent.enabled (include "cba.sendsPackets" . | empty | not)))) }}
 {{- if include "cba.needsToken" . }}
   {{- $_ := set $config "agentTokenFile" ($config.agentTokenFile | default (include "cba.tokenFile" .)) }}
 {{- end }}
@@ -65,4 +65,42 @@ controller's config both use, wherever they were set. The agent's own section wi
 {{- $config := .Values.config | default dict -}}
 http: {{ $config.healthAddress | default 8080 | toString | splitList ":" | last | int }}
 metrics: {{ $config.metricsAddress | default 9090 | toString | splitList ":" | last | int }}
+{{- end }}
+
+{{/* Non-empty if the controller is to send magic packets itself, with no relay. */}}
+{{- define "cba.sendsPackets" -}}
+{{- $said := ((.Values.config | default dict).wolAgent | default dict).enabled }}
+{{- if has ($said | toString | lower) (list "false" "no" "off") }}yes{{ end }}
+{{- end }}
+
+{{/* Non-empty if the controller runs on the host's network, without which its broadcasts reach no machine. */}}
+{{- define "cba.hostNetwork" -}}
+{{- if ternary (include "cba.sendsPackets" .) .Values.hostNetwork (kindIs "invalid" .Values.hostNetwork) }}yes{{ end }}
+{{- end }}
+
+{{/* (list section shown path keys): a line for each key in it that the controller would refuse. */}}
+{{- define "cba.configProblems" -}}
+{{- $shown := index . 1 }}
+{{- $path := index . 2 }}
+{{- $keys := last . }}
+{{- range $name, $value := first . }}
+  {{- $kind := get $keys (print $path $name) }}
+  {{- if or (not $kind) (contains "." $name) }}
+    {{- $near := "" }}
+    {{- range $key := keys $keys | sortAlpha }}
+      {{- if and (not $near) (hasPrefix (lower (print $path $name)) (lower $key)) }}{{ $near = $key }}{{ end }}
+    {{- end }}
+{{ $shown }}{{ $name }}: is not a known key{{ with $near }}; did you mean config.{{ . }}?{{ else }}: see docs/configuration.md{{ end }}
+  {{- else if and (eq $kind "duration") (regexMatch `^[0-9.]*[1-9][0-9.e+]*$` (toString $value)) }}
+{{ $shown }}{{ $name }}: {{ $value }} has no unit: write {{ $value }}s, {{ $value }}m or {{ $value }}h
+  {{- else if and (eq $kind "section") (kindIs "map" $value) }}
+    {{- include "cba.configProblems" (list $value (print $shown $name ".") (print $path $name ".") $keys) }}
+  {{- else if and (eq $kind "section") (kindIs "slice" $value) }}
+    {{- range $number, $item := $value }}
+      {{- if kindIs "map" $item }}
+        {{- include "cba.configProblems" (list $item (printf "%s%s[%d]." $shown $name $number) (print $path $name ".") $keys) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
 {{- end }}

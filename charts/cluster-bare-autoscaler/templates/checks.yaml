@@ -27,6 +27,11 @@
   {{- $problems = append $problems "shutdownDaemonset.port: is the same as wolAgent.port, and both are on the host's network: change one" }}
 {{- end }}
 
+{{- $keys := .Files.Get "files/config-keys.yaml" | fromYaml }}
+{{- with include "cba.configProblems" (list (.Values.config | default dict) "config." "" $keys) | trim }}
+  {{- $problems = append $problems . }}
+{{- end }}
+
 {{- if $problems }}
   {{- fail (printf "\n\n%s\n" (join "\n" $problems)) }}
 {{- end }}

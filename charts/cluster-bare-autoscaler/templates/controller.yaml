@@ -7,6 +7,10 @@ kind: Deployment
 metadata: {{- include "cba.metadata" (list . "" $component) | nindent 2 }}
 spec:
   replicas: {{ .Values.replicaCount }}
+  {{- if include "cba.hostNetwork" . }}
+  strategy: # A new pod may need the ports that an old one has on its node.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
   selector:
     matchLabels: {{- $selector | nindent 6 }}
   template:
@@ -20,6 +24,10 @@ spec:
       {{- include "cba.pod" (list . .Values) | nindent 6 }}
       serviceAccountName: {{ .Values.serviceAccount.name | default (include "cba.name" .) | quote }}
       securityContext: {{- include "cba.podSecurity" . | nindent 8 }}
+      {{- if include "cba.hostNetwork" . }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       affinity:
         {{- if .Values.affinity }}
         {{- toYaml .Values.affinity | nindent 8 }}
@@ -94,6 +102,8 @@ apiVersion: v1
 kind: Service
 metadata: {{- include "cba.metadata" (list . "" $component) | nindent 2 }}
 spec:
+  # A replica that cannot see the cluster is not Ready, and its dashboard is what says so.
+  publishNotReadyAddresses: true
   selector: {{- $selector | nindent 4 }}
   ports:
     - {name: http, port: 8080, targetPort: {{ $ports.http }}}

@@ -30,11 +30,14 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: {{ (get (include "cba.agents" . | fromYaml) "metrics-agent").port }}}]
+      {{- /* No selector matches a controller on the host's network, so the port is then open to all. */}}
+      {{- if not (include "cba.hostNetwork" .) }}
       from:
         - podSelector:
             matchLabels: {{- include "cba.controllerSelector" . | nindent 14 }}
         {{- with .Values.networkPolicy.metricsAgentFrom }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+      {{- end }}
 {{- end }}
 {{- end }}

@@ -1,4 +1,5 @@
-{{- if .Values.releaseHook.enabled }}
+{{- /* `kubectl apply` would run this Job at once, and halt the controller. `helm template` cannot look anything up. */}}
+{{- if and .Values.releaseHook.enabled (or .Values.releaseHook.evenIfTemplated (lookup "v1" "ConfigMap" .Release.Namespace "")) }}
 {{- $component := include "cba.component" (list . "release") }}
 apiVersion: batch/v1
 kind: Job

@@ -9,16 +9,7 @@ from dataclasses import dataclass, field
 from tests.support.builders import MANAGED, NOW
 from tests.support.model.exemptions import Exemption
 from tests.support.model.machines import LONGEST_LINGER, MASTER
-from tests.support.model.world import (
-    AGENT,
-    HOLD,
-    JOB,
-    PODS_PER_NODE,
-    SLOWEST_BINDING,
-    SUSPEND_FAILED,
-    phase,
-    stored,
-)
+from tests.support.model.world import AGENT, HOLD, JOB, SLOWEST_BINDING, SUSPEND_FAILED, phase, stored
 
 LAST_LOOK = 20
 """The oldest that a read may be when the power goes on its word."""
@@ -103,7 +94,9 @@ class Oracle:
     def require_unless(self, holds, rule, text, *excuses):
         """Each excuse is a condition and its Exemption. The first that applies is counted."""
         exemption = None if holds else next((name for applies, name in excuses if applies), None)
-        if exemption:
+        # One lost record shows again at every later eviction, so it is counted once in a history.
+        again = exemption is Exemption.COUNT_AFTER_LOST_STATE and self._world.counts[exemption]
+        if exemption and not again:
             self._world.note(exemption, text)
         self.require(holds or exemption, rule, text)
 
@@ -330,7 +323,7 @@ class Oracle:
         if world.counts["limit"]:
             return []  # A ceiling outranks room.
         # Pending pods take their room first.
-        return able if len(able) * PODS_PER_NODE > len(world.pods_on("")) else []
+        return able if world.places_on(able) > len(world.pods_on("")) else []
 
     def _check_return(self, node, machine, facts):
         """It takes pods again, so nothing of ours may still take it down."""

@@ -173,11 +173,15 @@ class World:
     def lacks_room_for(self, name):
         """Whether the replicas on this node outnumber the places that are free on those in service."""
         leaving = sum(pod.owner == WEB and not pod.deleted_at for pod in self.pods_on(name))
+        serving = (each for each, node in self.nodes.items() if node.ready and not node.cordoned)
+        return leaving > self.places_on(serving)
+
+    def places_on(self, names):
+        """How many more replicas these nodes could take. A dead machine keeps the pods bound to it."""
         used = Counter(
             pod.node for pod in self.pods.values() if pod.needs is _ONE_CORE and not pod.deleted_at
         )
-        serving = (each for each, node in self.nodes.items() if node.ready and not node.cordoned)
-        return leaving > sum(max(PODS_PER_NODE - used[each], 0) for each in serving)
+        return sum(max(PODS_PER_NODE - used[name], 0) for name in names)
 
     def pods_on(self, name):
         return [pod for pod in self.pods.values() if pod.node == name]

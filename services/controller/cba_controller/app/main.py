@@ -5,8 +5,10 @@ import asyncio
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -98,7 +100,10 @@ def load(arguments: argparse.Namespace) -> Loaded:
     return load_config(arguments.config or default, overrides)
 
 
-async def _run_until_signalled(loaded: Loaded, kubeconfig: Path | None) -> None:
+async def _run_until_signalled(arguments: argparse.Namespace, kubeconfig: Path | None) -> None:
+    # Until logging is set up, a library's warning would be printed as plain text.
+    with warnings.catch_warnings(record=True) as early:
+        loaded = load(arguments)
     running = asyncio.current_task()
     assert running is not None
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -109,7 +114,7 @@ async def _run_until_signalled(loaded: Loaded, kubeconfig: Path | None) -> None:
     from cba_controller.policy.strategy import load_strategies
 
     logs.configure_logging(loaded.config.log_level)
-    for warning in loaded.warnings:
+    for warning in (*loaded.warnings, *dict.fromkeys(str(each.message) for each in early)):
         logs.log.warning(warning)
     strategies = load_strategies(loaded.config)
     with suppress(asyncio.CancelledError):
@@ -118,8 +123,11 @@ async def _run_until_signalled(loaded: Loaded, kubeconfig: Path | None) -> None:
         async with connect(kubeconfig) as api:
             await loading
             from cba_controller.app import service
+            from cba_controller.app.config_watch import ConfigFile
 
-            await service.run(loaded.config, strategies, api)
+            path = arguments.config or DEFAULT_CONFIG
+            file = ConfigFile(path, partial(load, arguments)) if path.is_file() else None
+            await service.run(loaded.config, strategies, api, file)
     logs.log.info("stopped")
 
 
@@ -128,7 +136,7 @@ def main() -> None:
     arguments = parse_arguments(sys.argv[1:])
     kubeconfig = arguments.kubeconfig or (Path(arguments.kube_config) if arguments.kube_config else None)
     try:
-        uvloop.run(_run_until_signalled(load(arguments), kubeconfig))
+        uvloop.run(_run_until_signalled(arguments, kubeconfig))
     except ConfigError as error:
         print(f"cba-controller: the configuration is wrong:\n{error}", file=sys.stderr)
         sys.exit(2)

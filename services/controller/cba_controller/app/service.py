@@ -12,6 +12,7 @@ from contextlib import suppress
 import structlog
 
 from cba_controller.app.clock import SystemClock
+from cba_controller.app.config_watch import ConfigFile, watch_config
 from cba_controller.app.loop import Dependencies, Loop
 from cba_controller.app.sinks import Sinks
 from cba_controller.cloud.aws import Aws
@@ -41,7 +42,9 @@ _THREAD_TURN = 0.001
 """While a thread plans, each callback of the event loop may wait this long. Python's default is 5 ms."""
 
 
-async def run(config: Config, strategies: Sequence[Strategy], api: Api) -> None:
+async def run(
+    config: Config, strategies: Sequence[Strategy], api: Api, file: ConfigFile | None = None
+) -> None:
     """Runs the controller until it is cancelled."""
     sys.setswitchinterval(_THREAD_TURN)
     gc.freeze()  # The libraries stay for good, so no collection need look at them again.
@@ -77,10 +80,13 @@ async def run(config: Config, strategies: Sequence[Strategy], api: Api) -> None:
                 tasks.create_task(Notifier(config.notifications, tracker.current, cluster).run())
             await Loop(ports).run()
 
-    async with power, serve(tracker, config, api), asyncio.TaskGroup() as tasks:
+    serving = serve(tracker, config, api, lambda: None if config.dry_run else lease.leader, cache.snapshot)
+    async with power, serving, asyncio.TaskGroup() as tasks:
         log.info("started", namespace=api.namespace, dry_run=config.dry_run, identity=identity)
         for task in (cache.run(), recorder.run(), _watch_health(tracker, cache, config)):
             tasks.create_task(task)
+        if file:
+            tasks.create_task(watch_config(file, tracker))
         await _list_missing_rights(api, config)
         await cache.synced()
         _warn_of_ignore_labels(config, cache.snapshot())
@@ -136,7 +142,9 @@ async def _list_missing_rights(api: Api, config: Config) -> None:
             log.warning("waiting for the API server", error=str(error))
             await asyncio.sleep(2 * _CHECK_EVERY)
     if missing:
-        log.error("missing rights; grant them to the controller's account", missing=missing)
+        log.error(
+            "RBAC permissions are missing; grant them to the controller's ServiceAccount", missing=missing
+        )
 
 
 def _warn_of_ignore_labels(config: Config, snapshot: Snapshot) -> None:

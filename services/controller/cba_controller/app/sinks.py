@@ -5,6 +5,7 @@ from cba_controller.kube.cache import Cache
 from cba_controller.kube.events import EventRecorder
 from cba_controller.kube.provisioning import ConditionWriter
 from cba_controller.model import Event, Plan, Snapshot
+from cba_controller.policy.dry_run import as_dry_run
 from cba_controller.status.tracker import StatusTracker
 
 
@@ -26,6 +27,7 @@ class Sinks:
         self.beat, self.evaluated = tracker.beat, tracker.metrics.evaluated
 
     def planned(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
+        plan = as_dry_run(plan, snapshot) if self._dry_run else plan
         self._logger.follow(plan, now)
         self._tracker.observe(snapshot, plan)
         self._conditions.want(plan.conditions)

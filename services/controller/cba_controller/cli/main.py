@@ -16,7 +16,7 @@ from cba_controller.cli.commands import config
 
 _SET_UP = "Set up and recover"
 _COMMANDS_BY_PANEL = {
-    "See why": ("status", "why", "plan", "check", "report", "simulate"),
+    "See why": ("status", "why", "events", "plan", "check", "report", "simulate"),
     "Take the wheel": ("on", "off", "auto", "drain", "replace", "limit"),
     _SET_UP: ("host_setup", "notify", "inventory", "rescue", "release", "completion"),
 }

@@ -34,12 +34,33 @@ def load_config(
 
     `overrides` are written as in a file. They win over the environment, which wins over the file.
     """
-    layers = _Layers()
-    if path is not None:
-        layers.add_file(path)
+    return load_settings(*(read_file(path) if path else ({}, [])), overrides, environ)
+
+
+def load_settings(
+    settings: dict[str, object],
+    problems: list[str],
+    overrides: Mapping[str, object] = {},
+    environ: Mapping[str, str] = os.environ,
+) -> Loaded:
+    """Loads the config from what `read_file` has returned."""
+    layers = _Layers(problems=list(problems))
+    layers.add(settings)
     layers.add_environment(environ)
     layers.add(dict(overrides))
     return layers.validated()
+
+
+def read_file(path: Path) -> tuple[dict[str, object], list[str]]:
+    """Returns the keys of a YAML file, and the problems that did not keep it from being read."""
+    try:
+        with path.open("rb") as file:
+            data, problems = read_document(file.read(MAX_BYTES + 1), str(path))
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
+    if not isinstance(data, dict | None):
+        raise ConfigError(f"{path}: expected `key: value` lines, not {shown(data)}")
+    return data or {}, list(problems)
 
 
 @dataclass(slots=True)
@@ -51,17 +72,6 @@ class _Layers:
     """The variable that set each key."""
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-
-    def add_file(self, path: Path) -> None:
-        try:
-            with path.open("rb") as file:
-                data, problems = read_document(file.read(MAX_BYTES + 1), str(path))
-        except OSError as error:
-            raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
-        if not isinstance(data, dict | None):
-            raise ConfigError(f"{path}: expected `key: value` lines, not {shown(data)}")
-        self.problems += problems
-        self.add(data or {})
 
     def add_environment(self, environ: Mapping[str, str]) -> None:
         for name, path, key, text in settings_in(environ):

@@ -95,7 +95,7 @@ class ShutdownManager(AgentPods):
 
 
 class WolAgent(AgentPods):
-    """Where to find the Wake-on-LAN relays."""
+    """Where to find the relays, which send the magic packets."""
 
     enabled: bool = True
     pod_label: LabelSelector = "cluster-bare-autoscaler-wol-agent"
@@ -142,7 +142,7 @@ class Backoff(Section):
 class WakeConfig(Section):
     """How wakes are spaced, and what follows a failed one."""
 
-    retry_after: Period = Field(3600, description="How long a machine that failed to wake is set aside.")
+    retry_after: Period = Field(3600, description="How long until a failed machine is tried again.")
     failures_to_halt: PositiveCount = Field(2, description="Machines failing in a row that halt power-offs.")
     device_timeout: Duration = Field(600, description="How long a woken node may take to show its devices.")
     stagger: Duration = Field(0, description="Least time between two starts.")

@@ -22,6 +22,8 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+from cba_controller.config.limits import MAX_WATTS
+
 WRITTEN = {"written": True}
 """The validation context for text that a person wrote, where a bare number has no obvious unit."""
 LONGEST_DURATION = 100 * 365 * 86400
@@ -212,7 +214,6 @@ Period = Annotated[Duration, Field(gt=0)]
 Seconds = Annotated[float, Field(ge=0, le=LONGEST_DURATION), BeforeValidator(_seconds)]
 """A duration for a key whose name gives the unit, so that a bare number is allowed."""
 Amount = Annotated[float, Field(ge=0), BeforeValidator(_number)]
-MAX_WATTS = 100_000
 """More than any one machine draws. The bound keeps the sum of the energy saved finite."""
 Watts = Annotated[float, Field(ge=0, le=MAX_WATTS), BeforeValidator(_number)]
 Percent = Annotated[float, Field(ge=0, le=100), BeforeValidator(_percent)]

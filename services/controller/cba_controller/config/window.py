@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
 
+from cba_shared.text import quoted
+
 EVERY_DAY = frozenset(range(7))
 DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _NAMED_SPANS = {"weekday": "mon-fri", "weekend": "sat-sun"} | dict.fromkeys(
@@ -23,7 +25,7 @@ def parse_time_of_day(text: str) -> time:
         hour, minute, half = int(match[1]), int(match[2]), (match[3] or "").lower()
         if minute < 60 and hour <= (12 if half else 23):
             return time(hour % 12 + 12 * (half == "p") if half else hour, minute)
-    raise ValueError(f"{text[:40]!r} is not a time of day like 02:01 AM or 14:01")
+    raise ValueError(f"{quoted(text)} is not a time of day like 02:01 AM or 14:01")
 
 
 def parse_days(text: str) -> frozenset[int]:
@@ -47,7 +49,7 @@ def _day(name: str) -> int:
     for number, full in enumerate(DAY_NAMES):
         if len(stem := name.removesuffix("s")) >= 2 and full.startswith(stem):
             return number
-    raise ValueError(f"{name[:40]!r} is not a day: write names, as in Mon-Fri or Sat,Sun")
+    raise ValueError(f"{quoted(name)} is not a day: write names, as in Mon-Fri or Sat,Sun")
 
 
 def split_days(text: str) -> tuple[frozenset[int] | None, str]:
@@ -62,7 +64,7 @@ def parse_window(text: str) -> tuple[frozenset[int] | None, time, time]:
     times = _TWO_TIMES.search(words)
     words = _TWO_TIMES.sub(" ", words, count=1)
     if re.search(r"\d", words) or (not (days := parse_days(words)) and not times):
-        raise ValueError(f"{text[:60]!r} is not days, two times of day, or both, as in 'Fri 22:00-06:00'")
+        raise ValueError(f"{quoted(text)} is not days, two times of day, or both, as in 'Fri 22:00-06:00'")
     opens, closes = map(_typed_time, times.groups()) if times else (time(0), time(0))
     return days or None, opens, closes
 

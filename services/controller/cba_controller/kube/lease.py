@@ -1,6 +1,7 @@
 """Leader election. Only this process's monotonic clock is trusted, never a time written in the Lease."""
 
 import asyncio
+import math
 import time
 from typing import Any, NamedTuple
 
@@ -24,6 +25,13 @@ class LeaseTimings(NamedTuple):
     renew_every: float = 2
     retry_every: float = 1
     call_timeout: float = 4
+
+
+class Leader(NamedTuple):
+    """Who holds the Lease, and for how many seconds it has not been seen to be renewed."""
+
+    identity: str
+    silent_for: float
 
 
 class _Spec(Wire):
@@ -60,8 +68,15 @@ class Lease:
         self._record = LeaseRecord()
         self._acquire_time = ""
         """Tells our hold from that of another process with the same identity."""
-        self._held_until = self._free_at = float("-inf")
+        self._held_until = self._free_at = -math.inf
+        self._renewed_at = -math.inf
+        """When we last saw the Lease change. A first reading does not count, as its holder may be dead."""
         self._last_error = ""
+
+    @property
+    def leader(self) -> Leader:
+        """The holder, as this replica last saw it."""
+        return Leader(self._record.spec.holder_identity, time.monotonic() - self._renewed_at)
 
     @property
     def held(self) -> bool:
@@ -95,11 +110,11 @@ class Lease:
             except ClusterError as error:
                 self._log_once(error)
                 pause = self._timings.retry_every
-        self._held_until = float("-inf")
+        self._held_until = -math.inf
 
     async def release(self) -> None:
         """Gives the Lease up. A failure is only logged, since the Lease then expires by itself."""
-        self._held_until = float("-inf")
+        self._held_until = -math.inf
         if not self._acquire_time:
             return
         try:
@@ -121,7 +136,7 @@ class Lease:
             if self._is_ours() and self.held:
                 await self._claim()
             else:
-                self._held_until = float("-inf")
+                self._held_until = -math.inf
 
     async def _claim(self) -> bool:
         """Writes the Lease with us as its holder, and returns whether that succeeded."""
@@ -133,7 +148,7 @@ class Lease:
         spec = _Spec(self._identity, self._timings.duration, self._acquire_time, now, transitions)
         written = await self._write(spec)
         if written:
-            self._held_until = sent_at + self._timings.held_for
+            self._held_until, self._renewed_at = sent_at + self._timings.held_for, sent_at
             self._last_error = ""
         return written
 
@@ -152,6 +167,8 @@ class Lease:
             last = self._record.spec if deleted_under_another else record.spec
             wait = (last.lease_duration_seconds or self._timings.duration) if last.holder_identity else 0
             self._free_at = time.monotonic() + wait
+            if self._record.metadata:
+                self._renewed_at = time.monotonic()
         self._record = record
 
     async def _write(self, spec: _Spec) -> bool:

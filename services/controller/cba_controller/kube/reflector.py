@@ -157,14 +157,16 @@ class Reflector:
         absent = (self.optional or self.dispensable) and await self._is_absent(error)
         if absent or (self.dispensable and error.status == 403):
             if not absent and not self._denied:
-                log.warning("a right is missing, so this kind is not used", right=f"watch {self.resource}")
+                log.warning(
+                    "an RBAC permission is missing, so this kind is not used", right=f"watch {self.resource}"
+                )
             self._denied = not absent
             self._set_available(False)
             self.store.begin_list("")
             await self.store.end_list()
             self._report("")
         elif error.status == 403:
-            self._report(f"the right to {self._verb} {self.resource} is missing", forbidden=True)
+            self._report(f"the RBAC permission to {self._verb} {self.resource} is missing", forbidden=True)
         elif error.status == 410:
             self._report(f"the watch of {self.resource} fell behind, so they are being listed again")
         else:

@@ -106,3 +106,11 @@ def is_back(node: Node, now: float) -> bool:
 def _is_long_overdue(node: Node, now: float) -> bool:
     """Whether our request is so old that it can no longer take effect."""
     return now >= (node.marks.state.not_after or node.marks.off_since or 0) + _NO_SHUTDOWN_TAKES
+
+
+AGENTS_START_WITHIN = 60
+
+
+def is_agent_starting(node: Node, power: PowerCapabilities, now: float) -> bool:
+    """Whether the node's power-off agent is silent only because its machine has just come up."""
+    return power.agent_silent and node.ready and now <= node.marks.state.booted_at + AGENTS_START_WITHIN

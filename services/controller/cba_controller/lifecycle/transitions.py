@@ -87,7 +87,7 @@ def off(node: Node, now: float, *, answered: bool = False) -> NodePatch:
     )
 
 
-def waking(node: Node, now: float, trigger: Trigger) -> NodePatch:
+def waking(node: Node, now: float, trigger: Trigger, why: str = "") -> NodePatch:
     """Records a wake, ahead of its first request."""
     state = node.marks.state
     return _move(
@@ -96,6 +96,7 @@ def waking(node: Node, now: float, trigger: Trigger) -> NodePatch:
         now,
         cause=trigger,
         woken_at=now,
+        woken_for=why,
         woken_for_rollout=trigger is Trigger.ROLLOUT,
         boot_id=node.boot_id,
         resumes=state.resumes if is_suspended(node) else None,
@@ -146,7 +147,7 @@ def booted(node: Node, now: float, config: Config, *, slept: bool = True) -> Nod
     """
     state, woken = node.marks.state, slept and phase_of(node) is Phase.WAKING
     changes: dict[str, Any] = (
-        {"wakes": True, **_NO_FAILURES} if woken else {"backoff_until": 0, "failures": 0}
+        {"wakes": True, **_NO_FAILURES} if woken else {"backoff_until": 0, "failures": 0, "woken_for": ""}
     )
     if woken:
         changes |= measured_until(node, now, resumed=is_suspended(node))
@@ -166,7 +167,9 @@ def booted(node: Node, now: float, config: Config, *, slept: bool = True) -> Nod
 
 def replaced(node: Node, now: float) -> NodePatch:
     """Returns a node to service after its replacement, and removes the request."""
-    return _in_service(node, now, {keys.REPLACE: None}, booted_at=now, resumed=False, **_NO_FAILURES)
+    return _in_service(
+        node, now, {keys.REPLACE: None}, booted_at=now, resumed=False, woken_for="", **_NO_FAILURES
+    )
 
 
 def called_off(node: Node, now: float) -> NodePatch:

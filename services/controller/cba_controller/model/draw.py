@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
-from cba_controller.config.values import MAX_WATTS
+from cba_controller.config.limits import MAX_WATTS
 from cba_controller.model.constraints import Labels
 from cba_controller.model.keys import MEASURED_WATTS
 

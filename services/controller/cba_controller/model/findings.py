@@ -44,7 +44,7 @@ ROLL_BEGINS = Finding(Reason.ROLL_UNDER_WAY, "power-offs pause while a node is r
 ROLLOUT = Finding(
     Reason.ROLLOUT, "DaemonSet {name} is rolling out; it stays on until that ends, or until {until}"
 )
-BACKING_OFF = Finding(Reason.BACKOFF, "{text}; it is spared until {until}")
+BACKING_OFF = Finding(Reason.BACKOFF, "{text}; it is not tried again before {until}")
 JUST_BOOTED = Finding(Reason.BOOT_COOLDOWN, "it has just come up; bootCooldown ends at {until}")
 INITIALIZING = Finding(
     Reason.BOOT_COOLDOWN, "it has just come up, and its taints, labels or devices have yet to follow"
@@ -71,7 +71,12 @@ SHEDDING_GOES_FIRST = Finding(Reason.QUEUED, "it waits while nodes go off to get
 
 # It might not come back
 CANNOT_STOP = Finding(Reason.CANNOT_STOP, "{text}")
+AGENT_STARTING = Finding(
+    Reason.CANNOT_STOP, "it has just come up, and its power-off agent is still starting: wait a minute"
+)
 CANNOT_WAKE = Finding(Reason.CANNOT_WAKE, "{text}")
+OFF_AND_UNWAKEABLE = Finding(Reason.CANNOT_WAKE, "it is off and cannot be woken, as {text}")
+NEEDS_MENDING = Finding(Reason.SET_ASIDE, "{text}")
 LAST_WAKE_FAILED = Finding(
     Reason.CANNOT_WAKE, "its last wake failed; once that is mended, prove it with `cba check {node} --cycle`"
 )
@@ -85,9 +90,9 @@ UNVERIFIED = Finding(
 )
 NO_RELAY = Finding(
     Reason.LAST_RELAY,
-    "no node that stays on could send its wake packet; run a WoL relay on another node of its network",
+    "no node that stays on could send its wake packet; run a relay on another node of its network",
 )
-LAST_RELAY = Finding(Reason.LAST_RELAY, "it runs the last WoL relay that can wake {node}")
+LAST_RELAY = Finding(Reason.LAST_RELAY, "it runs the last relay that can wake {node}")
 
 # What runs on it
 _EVICT = f"annotate the pod {SAFE_TO_EVICT}=true to let it be evicted, or %s"
@@ -126,12 +131,12 @@ LONGHORN_REPLICA = Finding(Reason.STORAGE, "it holds Longhorn replica {name}", _
 CEPH_DAEMON = Finding(Reason.STORAGE, "it holds Ceph daemon {pod}", _STORAGE)
 BUDGET_SPENT = Finding(
     Reason.BUDGET,
-    "disruption budget {name} allows no eviction of pod {pod} now",
+    "PodDisruptionBudget {name} allows no eviction of pod {pod} now",
     "if that lasts, add a replica or lower the budget's minAvailable",
 )
 SEVERAL_BUDGETS = Finding(
     Reason.BUDGET,
-    "pod {pod} is under the disruption budgets {name}, "
+    "pod {pod} is under the PodDisruptionBudgets {name}, "
     "and Kubernetes evicts no pod that is under more than one",
     "narrow their selectors",
 )
@@ -218,7 +223,7 @@ AWAITS_ROOM = Finding(
 )
 AWAITS_BUDGET = Finding(
     Reason.BUDGET,
-    "it is cordoned, and waits for disruption budget {name} to let pod {pod} go, until {until} at most",
+    "it is cordoned, and waits for PodDisruptionBudget {name} to let pod {pod} go, until {until} at most",
 )
 PODS_WILL_WAIT = Finding(
     Reason.IN_PROGRESS,
@@ -241,6 +246,7 @@ AGENT_SILENT = Finding(
     Reason.SET_ASIDE,
     "it stays cordoned until its power-off agent says that it is not shutting down; check that agent",
 )
+MAY_STILL_STOP = Finding(Reason.BACKOFF, "it may yet obey an earlier shutdown")
 NO_HEARTBEAT = Finding(
     Reason.SET_ASIDE, "it stays cordoned: its Node is Ready, but its kubelet sends no heartbeats"
 )
@@ -267,7 +273,7 @@ NOT_READY_TO_REBOOT = Finding(Reason.NOT_READY, "it is not Ready, so it cannot b
 NO_BOOT_ID = Finding(Reason.CANNOT_STOP, "it reports no boot ID, by which alone a reboot can be proven")
 STRANDS_CONTROLLER = Finding(Reason.NO_PLACE, "it runs the controller, which has no place elsewhere ({text})")
 LEADER_GOES_LAST = Finding(Reason.OWN_NODE, "it runs the leading controller, so it goes last")
-REBOOT_HELD_OFF = Finding(Reason.HELD, "it is held off, and its next boot will do")
+REBOOT_HELD_OFF = Finding(Reason.HELD, "it is held off; its next boot counts as the reboot")
 AWAITS_PHASE = Finding(Reason.QUEUED, "it is {name}, and waits until that is over")
 FIRST_GOES_ALONE = Finding(Reason.QUEUED, "it waits its turn, as the first node of a roll goes alone")
 ROLL_HALTED = Finding(
@@ -275,20 +281,32 @@ ROLL_HALTED = Finding(
     "the roll is halted, as no successor to {node} has turned Ready; "
     "it goes on when one does, or after `cba replace --resume`",
 )
+ROLL_HALTED_BY_REBOOT = Finding(
+    Reason.ROLL_HALTED,
+    "the roll is halted, as {node} has not come back from its reboot; "
+    "it goes on when it does, or after `cba replace --resume`",
+)
 GOES_AFTER_OTHERS = Finding(Reason.QUEUED, "it goes after the others, as its drain may stall: {cause.detail}")
 STORAGE_GOES_ALONE = Finding(Reason.QUEUED, "it holds storage, so it waits until {node} has been replaced")
 STORAGE_RECOVERING = Finding(Reason.BUDGET, "it holds storage, and storage pod {pod} is not Ready")
 REPLACED_NOW = Finding(Reason.IN_PROGRESS, "it goes now")
-WOKEN_INSTEAD = Finding(Reason.IN_PROGRESS, "it is asleep, so it is woken instead")
+WOKEN_INSTEAD = Finding(Reason.IN_PROGRESS, "it is asleep, so it is woken, which counts as its reboot")
 WOKEN_FIRST = Finding(Reason.IN_PROGRESS, "it is asleep, so it is woken first")
 REPLACEMENT_BEGINS = Finding(Reason.IN_PROGRESS, "its replacement is beginning")
 REPLACEMENT_STEPS = {
     "draining": Finding(Reason.IN_PROGRESS, "it is being drained"),
     "waiting": Finding(Reason.IN_PROGRESS, "it is drained, and waits for replacement.waitInterval"),
-    "terminating": Finding(Reason.IN_PROGRESS, "it is being terminated or rebooted"),
+    "terminating": Finding(Reason.IN_PROGRESS, "its instance is being terminated"),
     "joining": Finding(Reason.IN_PROGRESS, "its successor has yet to turn Ready"),
     "settling": Finding(
         Reason.IN_PROGRESS, "its successor is Ready, and the roll waits for replacement.waitInterval"
+    ),
+}
+REBOOT_STEPS = REPLACEMENT_STEPS | {
+    "terminating": Finding(Reason.IN_PROGRESS, "it is being told to reboot"),
+    "joining": Finding(Reason.IN_PROGRESS, "it is rebooting, and has yet to turn Ready"),
+    "settling": Finding(
+        Reason.IN_PROGRESS, "it has rebooted, and the roll waits for replacement.waitInterval"
     ),
 }
 REPLACED = Finding(Reason.REPLACED, "its replacement has ended")
@@ -305,6 +323,15 @@ LOW_PRIORITY = Finding(
 )
 HAS_ROOM = Finding(Reason.HAS_ROOM, "it fits on {node}, which is on already")
 MACHINE_ON_ITS_WAY = Finding(Reason.MACHINE_ON_ITS_WAY, "{node} is being woken for it")
+MACHINE_STARTING = Finding(
+    Reason.MACHINE_ON_ITS_WAY,
+    "{node} has just come up, and takes it once its taints, labels or devices follow",
+)
+OTHER_SCHEDULER_SILENT = Finding(
+    Reason.AWAITS_SCHEDULER,
+    "its scheduler, {name}, has not marked it Unschedulable, so no machine wakes for it",
+    "if that lasts, check that this scheduler runs",
+)
 ALREADY_WOKEN = Finding(
     Reason.ALREADY_WOKEN,
     "{node} was woken for it and cannot take it ({text}); no other machine is woken for it before {until}",
@@ -337,20 +364,50 @@ NOTHING_TO_GUESS = Finding(
     f"{_TURNED_AWAY}, though {{node}} seems to have room, and it fits on no machine that can be woken; "
     "`kubectl describe pod` gives the scheduler's cause",
 )
-NONE_ASLEEP = Finding(
-    Reason.FITS_NOWHERE, "no machine is left asleep, and those that are on have no room for it"
+FITS_NOWHERE = Finding(
+    Reason.FITS_NOWHERE, "it fits on no machine that is on ({name}), nor on one that is asleep ({text})"
 )
-FITS_NO_SLEEPER = Finding(Reason.FITS_NOWHERE, "it fits on no machine that can be woken ({text})")
+FITS_ON_ABSENT = Finding(
+    Reason.FITS_NOWHERE, "it would fit on {node}, which is out of service: {cause.detail}"
+)
+FITS_ON_STOPPING = Finding(
+    Reason.QUEUED, "it would fit on {node}, which is on its way to sleep and is woken once it is off"
+)
+FITS_ON_REBOOTING = Finding(Reason.QUEUED, "it would fit on {node}, which is rebooting")
+FITS_ON_REPLACED = Finding(Reason.QUEUED, "it would fit on {node}, which is being replaced")
+FITS_ON_RETRIED = Finding(
+    Reason.FITS_NOWHERE, "it would fit on {node}, which has failed to wake and is being tried again"
+)
 BOUND_TO_STOPPING = Finding(
     Reason.QUEUED, "it is bound to {node}, which is shutting down and is woken once it is off"
 )
 BOUND_TO_UNWAKEABLE = Finding(Reason.FITS_NOWHERE, "it is bound to {node}, which stays off: {cause.detail}")
-FITS_NO_SLEEPER_UNTOLD = Finding(
+FITS_NOWHERE_UNTOLD = Finding(
     Reason.FITS_NOWHERE,
-    "it fits on no machine that can be woken (too many kinds of pod wait to give each its cause)",
+    "it fits on no machine (too many kinds of pod wait to give each its cause)",
 )
 
 # Wordings for `Verdict.within`
 WITHOUT_IT = "without it, {cause.detail}"
 OTHER_DRAIN_STUCK = "{node} is being drained, and {cause.detail}"
 STAYS_ON = "it stays on: {cause.detail}"
+
+# What a dry run says in place of a finding that tells of an action
+_WOULD_GO = "it is not needed, and would go when %s ends, at {until}"
+IN_A_DRY_RUN = {
+    BOOTSTRAP_TIMER: _WOULD_GO % "bootstrapCooldownSeconds",
+    UNNEEDED_TIMER: _WOULD_GO % "unneededFor",
+    COOLDOWN_TIMER: _WOULD_GO % "the cooldown after the last power change",
+    ORDER_AWAITS_START: "it would go when bootstrapCooldownSeconds ends, at {until}",
+    GOES_NOW: "it is not needed, and would go now",
+    GOES_ON_ORDER: "{text}, and would go now",
+    TO_BE_WOKEN: "it would be woken: {text}",
+    ASLEEP: "nothing needs it; it would wake for Pending pods, load or `cba on {node}`",
+    ROLL_BEGINS: "power-offs would pause while a node is replaced",
+    REPLACED_NOW: "it would go now",
+    WOKEN_INSTEAD: "it is asleep, so it would be woken, which counts as its reboot",
+    WOKEN_FIRST: "it is asleep, so it would be woken first",
+    MACHINE_ON_ITS_WAY: "{node} would be woken for it",
+    FIRST_GUESS: f"{_TURNED_AWAY}, so {{node}} would be woken for it on a guess",
+    NEXT_GUESS: f"{_TURNED_AWAY}; {{name}} did not help, so {{node}} would be woken for it on a guess",
+}

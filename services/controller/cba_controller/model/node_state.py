@@ -9,6 +9,7 @@ from cba_controller.model.constraints import Labels, Resources
 from cba_controller.model.keys import HOLD, HOLD_SINCE, HOLD_UNTIL, POWERED_OFF, REPLACE, STATE, is_true
 from cba_controller.model.times import Time, parse_time
 from cba_controller.model.versions import NewerFormat, decode_versioned
+from cba_shared.text import quoted
 
 NODE_STATE_VERSION = 1
 
@@ -122,6 +123,8 @@ class NodeState(Struct, frozen=True, gc=False, rename="camel", omit_defaults=Tru
     """It last came back by a resume, and not by a boot."""
     stop_failed: bool = False
     """Its last shutdown or suspend failed, and it has not gone off since."""
+    woken_for: str = ""
+    """Why we woke it, to show to people. Empty if it came up in another way."""
     suspend_phase: Phase | None = None
     shed_cause: Trigger | None = None
     """These two are only in the JSON, where they stand in for `phase` and `cause`: see `encode`."""
@@ -199,7 +202,8 @@ def _read_hold(annotations: Labels) -> tuple[Hold | None, float | None, str]:
     if text in ("", "auto"):
         return None, None, ""
     if text not in tuple(Hold):
-        return Hold.ON, None, f"annotation {HOLD} is {text[:40]!r}, not one of {', '.join(Hold)}: held on"
+        typed = quoted(annotations[HOLD])
+        return Hold.ON, None, f"annotation {HOLD} is {typed}, not one of {', '.join(Hold)}: held on"
     if HOLD_UNTIL not in annotations:
         return Hold(text), None, ""
     until = parse_time(annotations[HOLD_UNTIL])

@@ -111,7 +111,7 @@ class Plan:
     nodes: Mapping[str, Verdict] = field(default_factory=dict)
     """By node. Each half of the plan has those that it judged, and the whole plan all."""
     pods: Mapping[str, Verdict] = field(default_factory=dict)
-    """For every pod that is turned away, gated or bound to a machine that is off, by `namespace/name`."""
+    """For every pod that waits for a node, or is bound to a machine that is off, by `namespace/name`."""
     replacements: Mapping[str, Verdict] = field(default_factory=dict)
     """For every node that asks to be replaced, in the order in which they would go."""
     could_be_off: frozenset[str] = frozenset()

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from cba_controller.model import keys
 from cba_controller.model.records import Node, Pod
+from cba_shared.text import quoted
 
 Place = Literal["label", "annotation"]
 _CLEARLY_FALSE = frozenset({"false", "no", "off", "0"})
@@ -44,7 +45,7 @@ class Protection(NamedTuple):
     def __str__(self) -> str:
         if self.is_exact:
             return str(self.meant)
-        return f"the {self.place} {self.key}={self.value[:40]!r}, which should be {self.meant}"
+        return f"the {self.place} {self.key}={quoted(self.value)}, which should be {self.meant}"
 
 
 HOLD = ProtectiveMark("annotation", keys.HOLD, "", _CLEARLY_FALSE - {"off"} | {"auto"})

@@ -86,6 +86,8 @@ class PowerCapabilities(Struct, frozen=True, gc=False):
     draw: Draw = Draw()
     meter_problem: str = ""
     """Why its meter gave no reading the last time."""
+    agent_silent: bool = False
+    """It is switched off by its power-off agent, which is missing or gives no answer."""
 
     def watts_saved(self, *, suspended: bool) -> tuple[float | None, bool]:
         """Returns its idle draw less that asleep, if known, and whether both have been measured."""

@@ -45,7 +45,12 @@ class Replacement(Struct, frozen=True, rename="camel", omit_defaults=True):
     """A successor was created after this, or at this very second without being one of `newest_peers`."""
     newest_peers: tuple[str, ...] = ()
     successor: str = ""
+    """The UID of the Node that takes its place."""
     halted: bool = False
+
+    @property
+    def is_reboot(self) -> bool:
+        return self.identity.startswith(f"{self.uid}/")
 
 
 class Limit(Struct, frozen=True, rename="camel", omit_defaults=True):

@@ -73,6 +73,7 @@ class Reason(StrEnum):
     HAS_ROOM = "HasRoom"
     FITS_NOWHERE = "FitsNowhere"
     GATED = "Gated"
+    AWAITS_SCHEDULER = "WaitingForScheduler"
     DAEMON_SET_POD = "DaemonSetPod"
     LOW_PRIORITY = "LowPriority"
     ALREADY_WOKEN = "AlreadyWoken"

@@ -1,4 +1,4 @@
-"""Follows a machine that may have been told to stop, until it is off, in service or set aside."""
+"""Follows a machine that may have been told to stop, until it is off, in service or failed."""
 
 from cba_controller.config.values import format_duration
 from cba_controller.lifecycle import evidence, transitions
@@ -43,7 +43,7 @@ class Shutdown:
         self._proof = OffProof(context, name)
 
     async def follow(self) -> None:
-        """Returns once the machine is off or set aside. Raises Abort if the node is to return to service."""
+        """Returns once the machine is off or failed. Raises Abort if the node is to return to service."""
         context = self._context
         power = context.snapshot().wiring_of(self._name)
         timeout, overtime = stop_timers(context, self._name, power)
@@ -127,7 +127,7 @@ class Shutdown:
 
 
 def stop_timers(context: OperationContext, name: str, power: PowerCapabilities) -> tuple[Timer, Timer]:
-    """Starts the wait for the machine to stop, and the longer one after which it is set aside."""
+    """Starts the wait for the machine to stop, and the longer one after which it has failed."""
     node = context.cached(name, Phase.STOPPING)
     since = phase_since(node)
     seconds = max(power.shutdown_timeout, node.marks.state.not_after + LATE_MARGIN - since)
@@ -140,7 +140,7 @@ async def set_aside(context: OperationContext, name: str, failure: str) -> None:
     await context.write(
         name, [Phase.STOPPING], lambda node: transitions.set_aside(node, context.now, context.config, failure)
     )
-    context.emit(EventReason.SHUTDOWN_FAILED, name, f"{failure}; it is set aside")
+    context.emit(EventReason.SHUTDOWN_FAILED, name, f"{failure}; it is marked as failed")
 
 
 async def mark_off_late(context: OperationContext, name: str) -> None:

@@ -1,4 +1,4 @@
-"""Follows a machine that may have been told to suspend, until it is suspended, in service or set aside."""
+"""Follows a machine that may have been told to suspend, until it is suspended, in service or failed."""
 
 from cba_controller.config.values import format_duration
 from cba_controller.lifecycle import evidence, transitions
@@ -25,7 +25,7 @@ class Suspension:
         self._trouble = f" ({trouble})" if trouble else ""
 
     async def follow(self) -> None:
-        """Returns once it is suspended or set aside. Raises Abort if the node is to return to service."""
+        """Returns once it is suspended or failed. Raises Abort if the node is to return to service."""
         context, clock = self._context, self._context.clock
         power = context.snapshot().wiring_of(self._name)
         timeout, overtime = stop_timers(context, self._name, power)

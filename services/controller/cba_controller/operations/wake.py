@@ -16,12 +16,15 @@ from cba_controller.model import (
     Node,
     NodePatch,
     Phase,
+    PowerCapabilities,
     PowerError,
     Refused,
     Verdict,
     findings,
+    keys,
 )
 from cba_controller.model.state import remember
+from cba_controller.model.verdicts import name_list
 from cba_controller.operations.context import OperationContext, Postponed, Superseded
 from cba_controller.operations.liveness import ResumeProof, confirm_not_stopping, confirm_running
 
@@ -71,7 +74,7 @@ class Wake:
     def _intent(self, node: Node) -> NodePatch:
         if node.ready and not evidence.is_suspended(node):
             raise Superseded
-        return transitions.waking(node, self._context.now, self._action.cause)
+        return transitions.waking(node, self._context.now, self._action.cause, self._action.why)
 
     async def _return_to_service(self) -> None:
         context, resume = self._context, self._resume
@@ -101,7 +104,7 @@ class Wake:
             [Phase.WAKING],
             lambda node: transitions.set_aside(node, context.now, context.config, failure),
         )
-        context.emit(EventReason.WAKE_FAILED, self._name, f"{failure}; it is set aside")
+        context.emit(EventReason.WAKE_FAILED, self._name, f"{failure}; it is marked as failed")
 
 
 async def send_until(
@@ -128,7 +131,8 @@ async def send_until(
                 break
             cause = f" ({trouble})" if trouble else ""
             what = "come back from its suspend" if evidence.is_suspended(node) else "wake"
-            return f"it did not {what} within {format_duration(power.boot_timeout)}{cause}"
+            sent = _what_was_sent(node, context.snapshot().wiring_of(name))
+            return f"it did not {what} within {format_duration(power.boot_timeout)}{cause}: {sent}"
         if resend.expired and sends != power.max_sends and (not node.ready or evidence.is_suspended(node)):
             context.cluster.check_leading()
             resend, sends, trouble = context.timer(power.resend_every), sends + 1, ""
@@ -142,3 +146,22 @@ async def send_until(
             break
         await context.pause()
     return ""
+
+
+def _what_was_sent(node: Node, power: PowerCapabilities) -> str:
+    """Says what was sent to start the machine, where that came from, and what to check."""
+    if power.on_driver != "wol":
+        return (
+            f"the {power.on_driver} driver of profile {power.profile} was told to start it; "
+            "check that this reaches the right machine, and look at its console and its kubelet"
+        )
+    is_overridden = bool(node.annotations.get(keys.MAC_OVERRIDE, "").strip())
+    source = f"from annotation {keys.MAC_OVERRIDE}" if is_overridden else "as discovered"
+    others = f" and {', '.join(power.fallback_macs)} (as discovered)" if power.fallback_macs else ""
+    relays = sorted((power.relays or frozenset()) - {node.name})
+    sender = f"the relay on {name_list(relays, 3)}" if relays else "a relay"
+    return (
+        f"magic packets for {', '.join(power.macs)} ({source}){others} went to {power.broadcast} "
+        f"from {'the controller' if power.relays is None else sender}; "
+        "check that MAC, the machine's power and cable, and Wake-on-LAN in its firmware"
+    )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from cba_controller.config.values import matches_all
 from cba_controller.lifecycle import scope
-from cba_controller.lifecycle.evidence import is_suspended
+from cba_controller.lifecycle.evidence import AGENTS_START_WITHIN, is_suspended
 from cba_controller.lifecycle.orders import has_open_wake_order
 from cba_controller.model import (
     ActionKind,
@@ -33,7 +33,6 @@ _BLOCKED = (
     Reason.USAGE_UNKNOWN,
 )
 _NOT_SWITCHABLE = (Reason.CANNOT_STOP, Reason.CANNOT_WAKE, Reason.UNVERIFIED, Reason.WAKES_FAILING)
-_AGENTS_START_WITHIN = 60
 
 
 def explain_phase(context: PlanContext, admission: Admission, node: Node) -> Verdict:
@@ -51,7 +50,9 @@ def explain_phase(context: PlanContext, admission: Admission, node: Node) -> Ver
             return Verdict(findings.SUSPENDING if is_suspended(node) else findings.STOPPING)
         case Phase.WAKING:
             operation = context.snapshot.running.get(node.name)
-            return Verdict(findings.WAKING, text=operation.why if operation else state.cause)
+            return Verdict(
+                findings.WAKING, text=state.woken_for or (operation.why if operation else state.cause)
+            )
         case Phase.REPLACING:
             return explain_step(context.snapshot.state, node)
         case Phase.FAILED if not admission.refusal_but_for_ceilings(node, Trigger.RETRY):
@@ -104,6 +105,13 @@ def explain_bound_pods(context: PlanContext, admission: Admission) -> Iterator[t
         yield pod, verdict
 
 
+def explain_unjudged_pods(context: PlanContext) -> Iterator[tuple[str, Verdict]]:
+    """Yields each pod that waits for another scheduler, which has neither placed it nor turned it away."""
+    for pod in context.snapshot.unbound:
+        if pod.scheduler_name and not (pod.unschedulable or pod.gated) and pod.deleted_at is None:
+            yield pod.key, Verdict(findings.OTHER_SCHEDULER_SILENT, name=pod.scheduler_name)
+
+
 def pod_event(pod: Pod, verdict: Verdict) -> Event:
     """Returns the Event that tells a waiting pod whether a machine wakes for it."""
     woken = verdict.reason is Reason.MACHINE_ON_ITS_WAY
@@ -148,7 +156,7 @@ def blocked_power_offs(context: PlanContext, verdicts: Mapping[str, Verdict]) ->
             too_early = (
                 snapshot.stale
                 or power.probing
-                or context.now <= node.marks.state.booted_at + _AGENTS_START_WITHIN
+                or context.now <= node.marks.state.booted_at + AGENTS_START_WITHIN
             )
             should_work = not too_early and power.off_driver != "disabled"
             if verdict.reason in _BLOCKED or (verdict.reason in _NOT_SWITCHABLE and should_work):

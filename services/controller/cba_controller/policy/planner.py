@@ -79,7 +79,11 @@ def plan_scale_up(
         dataclasses.replace(memory, wake=remembered),
         _one_each([*wakes.admission.actions, *recover(context)]),
         nodes,
-        {**wakes.pods.verdicts, **{pod.key: verdict for pod, verdict in bound}},
+        {
+            **dict(explain.explain_unjudged_pods(context)),
+            **wakes.pods.verdicts,
+            **{pod.key: verdict for pod, verdict in bound},
+        },
         events=(
             *wakes.pods.events(),
             *starmap(explain.pod_event, bound),

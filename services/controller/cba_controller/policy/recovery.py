@@ -140,7 +140,7 @@ def _restore(node: Node, why: str, patch: NodePatch) -> Action:
 
 
 def _uses_up_hold(node: Node, now: float) -> bool:
-    """Whether a new `on` hold finds the node running, or set aside. One that is down gets a wake instead."""
+    """Whether a new `on` hold finds the node running, or failed. One that is down gets a wake instead."""
     if phase_of(node) is Phase.ON:
         return node.ready and not node.marks.unreadable
     return now < node.marks.state.backoff_until

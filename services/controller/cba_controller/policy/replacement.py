@@ -1,5 +1,7 @@
 """Chooses which of the nodes that ask to be replaced go now, and says why the others wait."""
 
+import math
+
 from cba_controller.config.schema import Config
 from cba_controller.lifecycle import scope
 from cba_controller.model import (
@@ -24,6 +26,7 @@ from cba_controller.policy.rules.table import RuleChecker
 from cba_controller.policy.scale_up.admission import Admission
 
 _WHY = "it asks to be replaced"
+_IN_LINE = (Reason.IN_PROGRESS, Reason.QUEUED, Reason.BUDGET, Reason.OWN_NODE, Reason.ROLL_HALTED)
 _EVENTS = {Reason.BAD_WINDOW: EventReason.MALFORMED} | dict.fromkeys(
     (Reason.POD_HOLDS, Reason.STORAGE, Reason.BUDGET, Reason.CANNOT_STOP, Reason.NO_PLACE),
     EventReason.REPLACEMENT_BLOCKED,
@@ -58,16 +61,29 @@ def goes_alone(context: PlanContext, node: Node) -> bool:
 def explain_step(state: ClusterState, node: Node) -> Verdict:
     """Returns how far the replacement of this node has come."""
     entry = state.replacement_of(node.uid)
-    if entry is None:
-        return Verdict(findings.REPLACED)
-    return explain_halt(entry) if entry.halted else Verdict(findings.REPLACEMENT_STEPS[entry.step])
+    return explain_entry(entry) if entry else Verdict(findings.REPLACED)
+
+
+def explain_entry(entry: Replacement) -> Verdict:
+    """Returns how far this replacement has come."""
+    steps = findings.REBOOT_STEPS if entry.is_reboot else findings.REPLACEMENT_STEPS
+    return explain_halt(entry) if entry.halted else Verdict(steps[entry.step])
 
 
 def explain_halt(entry: Replacement) -> Verdict:
     """Returns why this replacement halts the roll."""
+    if entry.is_reboot:
+        return Verdict(findings.ROLL_HALTED_BY_REBOOT, entry.node)
     return Verdict(
         findings.ROLL_HALTED if entry.step is Step.JOINING else findings.ROLL_HALTED_BY_AWS, entry.node
     )
+
+
+def _when_it_goes(verdict: Verdict) -> float:
+    """Sorts first the nodes that only wait their turn, then by window, and last those that are blocked."""
+    if verdict.reason is Reason.OUTSIDE_WINDOW:
+        return verdict.until
+    return 0 if verdict.reason in _IN_LINE else math.inf
 
 
 class ReplacementPlanner:
@@ -92,7 +108,8 @@ class ReplacementPlanner:
         ]
         self._stalls = {node.name: cause for node in asking if (cause := self._why_it_may_stall(node))}
         asking.sort(key=self._rank)
-        self.verdicts = {node.name: self._decide(node) for node in asking}
+        decided = [(node.name, self._decide(node)) for node in asking]
+        self.verdicts = dict(sorted(decided, key=lambda each: _when_it_goes(each[1])))
         self.events = [
             Event(_EVENTS[v.reason], v, name) for name, v in self.verdicts.items() if v.reason in _EVENTS
         ]

@@ -1,4 +1,4 @@
-"""Says what each cordoned node is waiting for: work to end, room for its pods, or a disruption budget."""
+"""Says what each cordoned node is waiting for: work to end, room for its pods, or a PodDisruptionBudget."""
 
 from collections.abc import Iterator, Mapping
 

@@ -11,6 +11,7 @@ from ipaddress import ip_address
 from cba_controller.agents.client import TOKEN_FIX
 from cba_controller.agents.discovery import Agent
 from cba_controller.agents.http import one_line
+from cba_controller.config.limits import MAX_WATTS
 from cba_controller.config.power import (
     SELF_REPORTED,
     AgentDriverConfig,
@@ -20,7 +21,6 @@ from cba_controller.config.power import (
     WolDriverConfig,
 )
 from cba_controller.config.schema import Config
-from cba_controller.config.values import MAX_WATTS
 from cba_controller.lifecycle.scope import is_managed
 from cba_controller.model import Node, PowerCapabilities, keys
 from cba_controller.model.draw import Draw
@@ -31,6 +31,7 @@ from cba_controller.power.profiles import BoundDriver, PowerMethod, Profile, dri
 from cba_controller.power.segments import PacketRoute
 from cba_controller.power.suspend import why_no_suspend
 from cba_shared.models import MacReport
+from cba_shared.text import quoted
 
 WOL_RESEND_S = 3
 _HOST_FIX = "run `cba host-setup` on it"
@@ -132,6 +133,7 @@ def resolve(node: Node, profile: Profile, probes: ProbeResults, config: Config) 
         cannot_suspend=cannot_suspend,
         resumes=(report and report.resumes) or 0,
         answers_though_suspended=probes.answers_though_suspended,
+        agent_silent=isinstance(profile.off, AgentDriverConfig) and not (probes.report or bad_reply),
     )
     # A hook may rightly start several machines at once, but a BMC has only one.
     by_bmc = isinstance(on, BoundDriver) and isinstance(on.config, BmcDriverConfig)
@@ -300,4 +302,4 @@ def _idle_watts(node: Node, profile: Profile, config: Config) -> tuple[float | N
     if 0 <= watts <= MAX_WATTS:
         return watts, ""
     fix = f"set it to a number of watts up to {MAX_WATTS}, such as 85"
-    return usual, f"annotation {keys.IDLE_WATTS} is {text[:40]!r}: {fix}"
+    return usual, f"annotation {keys.IDLE_WATTS} is {quoted(text)}: {fix}"

@@ -84,7 +84,7 @@ class PowerManager:
         self._http = Http()
         self._profiles = Profiles(config, self._http)
         self._client = AgentClient(self._http, config.agent_token_file, tests_token=tests_token)
-        self._relays = Relays(config, self._client, pool("Wake-on-LAN relay", config.wol_agent), on_change)
+        self._relays = Relays(config, self._client, pool("relay", config.wol_agent), on_change)
         self._cache = CapabilityCache(self._resolve, self._agents, self._relays)
         self._meters = Meters(self._cache.invalidate)
 

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from cba_controller.config.values import MAX_WATTS
+from cba_controller.config.limits import MAX_WATTS
 from cba_controller.lifecycle.evidence import is_suspended
 from cba_controller.lifecycle.phase import phase_of
 from cba_controller.model import Node, Phase, PowerError, Refused

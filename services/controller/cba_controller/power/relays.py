@@ -112,7 +112,7 @@ class Relays:
 
     def no_relay_message(self, broadcast: str) -> str:
         return (
-            f"no other node has a live Wake-on-LAN relay that reaches {broadcast}: "
+            f"no other node has a live relay that reaches {broadcast}: "
             f"run one on that segment, with {self.pool.where}"
         )
 

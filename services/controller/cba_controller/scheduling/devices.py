@@ -22,7 +22,7 @@ from cba_controller.scheduling.matching import NAME_FIELD, matches_terms
 from cba_controller.scheduling.node_sets import NodeSet, NodeSets, members
 
 TOO_FEW = "too few matching devices"
-_UNREAD = "its resource claims cannot be read, which needs resource.k8s.io/v1 and the right to watch it"
+_UNREAD = "its resource claims cannot be read, which needs resource.k8s.io/v1 and RBAC to watch it"
 _NOWHERE: tuple[NodeTerm, ...] = ()
 
 _Specs = tuple[DeviceClaim, ...]

@@ -174,11 +174,11 @@ class Simulation:
             nodes &= ~(1 << number)
         return None
 
-    def explain(self, pod: Pod) -> str:
-        """Says what keeps the pod off the destinations, with the commonest causes first."""
+    def explain(self, pod: Pod, or_else: str = "no other node is in service") -> str:
+        """Says what keeps the pod off the destinations, commonest cause first; `or_else` if there is none."""
         (state, filters), left = self._prepare(pod), self._destinations()
         if not left:
-            return "no other node is in service"
+            return or_else
         causes: Counter[str] = Counter()
         hint = ""
         for check in (check for rule in filters if rule.check_all for check in rule.check_all(state)):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from cba_controller.config.schema import Config
-from cba_controller.lifecycle.evidence import is_suspended, is_wake_untried
+from cba_controller.lifecycle.evidence import is_agent_starting, is_suspended, is_wake_untried
 from cba_controller.lifecycle.scope import has_managed_label, inexact_marks
 from cba_controller.model import (
     CPU,
@@ -23,6 +23,8 @@ from cba_controller.model import (
 )
 from cba_controller.model.draw import Draw
 from cba_controller.model.times import parse_time
+from cba_controller.policy.replacement import explain_entry
+from cba_controller.status.attention import needs_attention
 from cba_controller.status.bill import latest_days
 from cba_controller.status.savings import SavingsCounter
 from cba_controller.status.schema import (
@@ -37,7 +39,7 @@ from cba_controller.status.schema import (
     RollStatus,
     Status,
 )
-from cba_controller.status.states import state_of
+from cba_controller.status.states import state_of, step_name
 
 MOST_PENDING_PODS = 5000
 MOST_ACTIONS = 1000
@@ -81,13 +83,13 @@ def build(
 def change_key(status: Status, plan: Plan) -> object:
     """Returns a value that changes when there is news to publish. Loads, hours and times are no news."""
     return (
-        (bool(status.stale), status.released, status.ceilings),
+        (bool(status.stale), status.released, status.ceilings, status.config_changed, status.events[-1:]),
         [(e.node, e.step, e.since, e.successor, e.halted) for e in status.roll.in_progress],
         [
             (n.name, n.state, n.since, n.managed, n.hold, n.hold_id, n.hold_reason, n.failure)
             for n in status.nodes
         ],
-        [(n.ready, n.cordoned, n.could_be_off, n.inexact_marks) for n in status.nodes],
+        [(n.ready, n.cordoned, n.could_be_off, n.inexact_marks, n.attention) for n in status.nodes],
         [n.wiring and replace(n.wiring, measured_watts=None) for n in status.nodes],
         [
             {key: (v.finding, v.node, v.pod, v.name) for key, v in verdicts.items()}
@@ -103,7 +105,7 @@ def roll_of(snapshot: Snapshot, plan: Plan) -> RollStatus:
     entries = snapshot.state.replacements
     begun = {entry.uid for entry in entries}
     return RollStatus(
-        in_progress=tuple(_replacing(entry, plan) for entry in entries),
+        in_progress=tuple(_replacing(entry, snapshot, plan) for entry in entries),
         halted=any(entry.halted for entry in entries),
         queue=tuple(
             Queued(name, verdict.reason, verdict.detail)
@@ -113,10 +115,21 @@ def roll_of(snapshot: Snapshot, plan: Plan) -> RollStatus:
     )
 
 
-def _replacing(entry: Replacement, plan: Plan) -> Replacing:
-    verdict = plan.nodes.get(entry.node) if entry.step is Step.DRAINING else None
-    reason, detail = (verdict.reason, verdict.detail) if verdict else ("", "")
-    return Replacing(entry.node, entry.step, entry.since, entry.successor, entry.halted, reason, detail)
+def _replacing(entry: Replacement, snapshot: Snapshot, plan: Plan) -> Replacing:
+    is_draining = entry.step is Step.DRAINING and not entry.halted
+    verdict = (plan.nodes.get(entry.node) if is_draining else None) or explain_entry(entry)
+    has_successor = entry.successor not in ("", entry.uid)
+    names = (node.name for node in snapshot.nodes.values() if has_successor and node.uid == entry.successor)
+    return Replacing(
+        entry.node,
+        entry.step,
+        entry.since,
+        next(names, ""),
+        entry.halted,
+        verdict.reason,
+        verdict.detail,
+        step_name(entry),
+    )
 
 
 def _node(
@@ -135,6 +148,7 @@ def _node(
     hold = marks.hold_at(now)
     notes = node.annotations if hold else {}
     of_pod = [verdict.detail] if verdict and verdict.finding is findings.NEARLY_PROTECTED_POD else []
+    woken_for = marks.state.woken_for if marks.off_since is None else ""
     return NodeStatus(
         name=name,
         state=state,
@@ -161,11 +175,14 @@ def _node(
         hours_off=round(savings.hours_off.get(name, 0), 6),
         hours_could_be_off=round(savings.hours_could_be_off.get(name, 0), 6),
         idle_watts=snapshot.wiring_of(name).idle_watts,
-        wiring=_wiring(node, snapshot, first_relays),
+        wiring=_wiring(node, snapshot, first_relays, now),
         inexact_marks=(*inexact_marks(node, config), *of_pod),
         hold_since=parse_time(notes.get(keys.HOLD_SINCE, "")),
         hold_by=notes.get(keys.HOLD_BY, "")[: keys.LONGEST_NOTE],
         hold_reason=notes.get(keys.HOLD_REASON, "")[: keys.LONGEST_NOTE],
+        woken_at=marks.state.woken_at if woken_for else 0,
+        woken_for=woken_for,
+        attention=trouble.detail if (trouble := needs_attention(node, snapshot, config, now)) else "",
     )
 
 
@@ -177,7 +194,7 @@ def _gpus(resources: Resources) -> int:
     )
 
 
-def _wiring(node: Node, snapshot: Snapshot, first_relays: _FirstRelays) -> PowerStatus | None:
+def _wiring(node: Node, snapshot: Snapshot, first_relays: _FirstRelays, now: float) -> PowerStatus | None:
     wiring = snapshot.wiring.get(node.name)
     if wiring is None:
         return None
@@ -187,6 +204,12 @@ def _wiring(node: Node, snapshot: Snapshot, first_relays: _FirstRelays) -> Power
         count = len(wiring.relays) - (node.name in wiring.relays)
     is_untried = node.marks.off_since is None and is_wake_untried(node, wiring)
     wakes = None if is_untried else node.marks.state.wakes
+    cannot_stop, cannot_reboot = wiring.cannot_stop, wiring.cannot_reboot
+    if node.marks.off_since is not None and wiring.off_driver != "disabled":
+        # It is no problem that the agent of a sleeping machine does not answer.
+        cannot_stop, cannot_reboot = "" if wiring.probing or wiring.off_driver == "agent" else cannot_stop, ""
+    elif is_agent_starting(node, wiring, now):
+        cannot_stop = cannot_reboot = findings.AGENT_STARTING.wording
     return PowerStatus(
         profile=wiring.profile,
         off_driver=wiring.off_driver,
@@ -196,8 +219,8 @@ def _wiring(node: Node, snapshot: Snapshot, first_relays: _FirstRelays) -> Power
         relays=relays,
         relay_count=count,
         cannot_wake=wiring.cannot_wake,
-        cannot_stop=wiring.cannot_stop,
-        cannot_reboot=wiring.cannot_reboot,
+        cannot_stop=cannot_stop,
+        cannot_reboot=cannot_reboot,
         wakes=wakes,
         problems=snapshot.problems_of(node),
         fallback_macs=wiring.fallback_macs,

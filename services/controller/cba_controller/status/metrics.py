@@ -48,7 +48,9 @@ class _Derived(NamedTuple):
 _DERIVED = {
     "cba_powered_off_nodes": _Derived("1 while the node is asleep on purpose, else 0.", ("node",)),
     "cba_node_wake_failed": _Derived("1 from a failed wake until it is back or acknowledged.", ("node",)),
-    "cba_node_set_aside": _Derived("1 while set aside after a failed wake or a hung shutdown.", ("node",)),
+    "cba_node_set_aside": _Derived(
+        "1 while it is failed: it did not wake, or hung in a shutdown.", ("node",)
+    ),
     "cba_node_drain_start_time_seconds": _Derived("When the drain under way began, in Unix time.", ("node",)),
     "cba_nodes": _Derived("Nodes, by power state and the reason for it.", ("state", "reason")),
     "cba_pending_pods": _Derived("Pods that the scheduler cannot place, by reason.", ("reason",)),

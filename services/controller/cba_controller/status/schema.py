@@ -117,6 +117,11 @@ class NodeStatus(_Record, frozen=True):
     hold_by: str = ""
     """Who set the hold, by their own word."""
     hold_reason: str = ""
+    woken_at: float = 0
+    woken_for: str = ""
+    """When and why we woke it, if it is on by our wake."""
+    attention: str = ""
+    """What a person has to mend, or empty."""
 
 
 class PendingPod(_Record, frozen=True):
@@ -135,10 +140,12 @@ class Replacing(_Record, frozen=True):
     step: str
     since: float
     successor: str = ""
+    """The name of the Node that takes its place. Empty for a reboot."""
     halted: bool = False
     reason: str = ""
     detail: str = ""
-    """The verdict on its node, while that is being drained."""
+    step_name: str = ""
+    """The step as people are shown it, such as `rebooting`."""
 
 
 class Queued(_Record, frozen=True):
@@ -231,6 +238,15 @@ class EventStatus(_Record, frozen=True):
     warning: bool = False
 
 
+class Banner(_Record, frozen=True):
+    """One banner of the dashboard."""
+
+    title: str
+    tone: str
+    """`bad`, `warn` or `quiet`."""
+    text: str
+
+
 class Status(_Record, frozen=True):
     """All that the controller publishes."""
 
@@ -244,7 +260,7 @@ class Status(_Record, frozen=True):
     """Its last word: that replica has since stopped, or stopped leading."""
     dry_run: bool = False
     stale: str = ""
-    """Why the controller's view may not be the cluster as it is now."""
+    """Why this may not be the cluster as it is now."""
     released: bool = False
     cluster_load: float | None = None
     nodes: tuple[NodeStatus, ...] = ()
@@ -267,6 +283,9 @@ class Status(_Record, frozen=True):
     usage: tuple[UsagePoint, ...] = ()
     config: dict[str, Any] = {}
     """The settings that the controller runs with, less those that may hold a secret."""
+    config_changed: str = ""
+    """Set while its config file says something else than it runs with."""
+    banners: tuple[Banner, ...] = ()
 
     @classmethod
     def decode(cls, text: str) -> "Status":

@@ -1,8 +1,8 @@
-"""A node's power state, as people are shown it."""
+"""A node's power state and a replacement's step, as people are shown them."""
 
 from cba_controller.lifecycle.evidence import is_suspended
 from cba_controller.lifecycle.phase import phase_of, phase_since
-from cba_controller.model import Node, Phase
+from cba_controller.model import Node, Phase, Replacement, Step
 from cba_controller.status.schema import PowerState
 
 
@@ -14,3 +14,8 @@ def state_of(node: Node) -> tuple[PowerState, float]:
     if phase is Phase.OFF and is_suspended(node):
         return PowerState.SUSPENDED, since
     return PowerState(phase.value), since
+
+
+def step_name(entry: Replacement) -> str:
+    """Returns how far a replacement has come. A reboot goes through the steps of a termination."""
+    return "rebooting" if entry.is_reboot and entry.step in (Step.TERMINATING, Step.JOINING) else entry.step

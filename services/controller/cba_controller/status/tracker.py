@@ -3,7 +3,6 @@
 import asyncio
 import gzip
 import time
-from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 from cba_controller.config.published import without_secrets
 from cba_controller.config.schema import Config
 from cba_controller.model import Event, Plan, Snapshot
+from cba_controller.status.banners import banners
 from cba_controller.status.build import build, change_key
 from cba_controller.status.ledger import Ledger
 from cba_controller.status.metrics import Metrics
@@ -21,7 +21,7 @@ from cba_controller.status.timeline import Timeline, advance_timeline, resume_ti
 from cba_controller.status.usage import advance_usage
 from cba_shared import version
 
-EVENTS_KEPT = 100
+EVENTS_KEPT = 200
 SILENCE_SECONDS = 120
 """The loop is hung once it has not beaten for this long, or for three polls if that is longer."""
 REBUILD_SECONDS = 5
@@ -40,6 +40,7 @@ class EncodedStatus(NamedTuple):
 
     @classmethod
     def of(cls, status: Status, change_key: object = None, ledger: Ledger | None = None) -> "EncodedStatus":
+        status = replace(status, banners=tuple(banners(status)))
         text = status.encode()
         return cls(status, text, gzip.compress(text, compresslevel=3), change_key, ledger)
 
@@ -63,11 +64,14 @@ class StatusTracker:
         self._leading = False
         self._beaten = time.monotonic()
         self._latest: tuple[Snapshot, Plan] | None = None
-        self._events: deque[EventStatus] = deque(maxlen=EVENTS_KEPT)
+        self._events: list[EventStatus] = []
         self._savings = SavingsCounter()
         self._timeline: Timeline = {}
         self._usage: tuple[UsagePoint, ...] = ()
-        self._resumed = False
+        self.resumed = False
+        """Whether the stored status has been loaded in this term as leader."""
+        self.last_as_leader: Status | None = None
+        self.config_changed = ""
         self._building = asyncio.Lock()
         self._built: EncodedStatus | None = None
         self._news = False
@@ -79,8 +83,9 @@ class StatusTracker:
     @leading.setter
     def leading(self, leading: bool) -> None:
         if self._leading and not leading:
+            self.last_as_leader = self._built.status if self._built else self.last_as_leader
             self._latest = self._built = None
-            self._resumed = False
+            self.resumed = False
         self._leading = leading
 
     def observe(self, snapshot: Snapshot, plan: Plan) -> None:
@@ -102,6 +107,10 @@ class StatusTracker:
         what, pod = event.what, event.pod.key if event.pod else ""
         self.metrics.count(what)
         self._events.append(EventStatus(self.clock(), what, event.text, event.node, pod, what.is_warning))
+        if len(self._events) > EVENTS_KEPT:
+            # A long queue of pods must not push out all that happened to the machines.
+            of_pods = [index for index, each in enumerate(self._events) if each.pod]
+            del self._events[of_pods[0] if len(of_pods) > EVENTS_KEPT // 2 else 0]
         self._news = True
 
     def beat(self) -> None:
@@ -116,27 +125,28 @@ class StatusTracker:
         return f"the control loop has not run for {silence:.0f} s" if silence > limit else ""
 
     def resume(self, status: Status | None, ledger: Ledger | None = None) -> None:
-        """Goes on from the savings, timeline and events of the status that was last published."""
-        if status:
+        """Goes on from the savings, timeline and events last published, unless we have newer ones."""
+        is_ours = status and status.controller == self._author["controller"] and self._savings.totals.until
+        if status and not is_ours:
             self._savings = SavingsCounter.resumed(status, ledger, self.config.energy)
             self._timeline, self._usage = resume_timeline(status), status.usage
             events = sorted(dict.fromkeys((*status.events, *self._events)), key=lambda event: event.at)
-            self._events, self._built = deque(events, maxlen=EVENTS_KEPT), None
+            self._events, self._built = events[-EVENTS_KEPT:], None
             if self._latest:
                 self.observe(*self._latest)
-        self._resumed = True
+        self.resumed = True
 
     async def status(self) -> EncodedStatus | None:
         """Returns the status of this replica's last plan: None on a standby, and before the first plan."""
         async with self._building:
             while self._latest and self._is_due(stale := self.stale or self.hung or self._latest[0].stale):
-                self._news, resumed = False, self._resumed
+                self._news, resumed = False, self.resumed
                 history = {name: changes for name, changes in self._timeline.items() if len(changes) > 1}
                 fields = self._author | {"stale": stale, "timeline": history, "events": tuple(self._events)}
-                fields["usage"] = self._usage
+                fields |= {"usage": self._usage, "config_changed": self.config_changed}
                 built = await asyncio.to_thread(self._build, *self._latest, self._savings, fields)
                 # A status from before the stored savings were loaded must never be published over them.
-                if resumed == self._resumed:
+                if resumed == self.resumed:
                     self._built = built if self._latest else None
                     break
             return self._built
@@ -144,7 +154,7 @@ class StatusTracker:
     async def scrape(self) -> bytes:
         """Returns the Prometheus metrics."""
         # Totals shown before the stored ones are loaded would look like a counter's reset.
-        savings = self._savings.totals if self._latest and self._resumed else None
+        savings = self._savings.totals if self._latest and self.resumed else None
         return await asyncio.to_thread(self.metrics.render, self._latest, savings, self.clock())
 
     def _is_due(self, stale: str) -> bool:

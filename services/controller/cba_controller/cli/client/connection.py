@@ -11,7 +11,7 @@ from cba_controller.model import ApiUnreachable, UnknownContext, WriteRefused
 if TYPE_CHECKING:
     from cba_controller.cli.client.session import Session
 
-RIGHTS_FIX = "ask a cluster administrator for that right, or use another --context"
+RIGHTS_FIX = "ask a cluster administrator for that RBAC permission, or use another --context"
 
 
 @asynccontextmanager

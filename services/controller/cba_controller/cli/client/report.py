@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from cba_controller.status.banners import caveats
 from cba_controller.status.schema import STATUS_VERSION, NodeStatus, Status
 
 _NO_STATUS = Status(STATUS_VERSION, 0)
@@ -46,10 +47,5 @@ class Report:
     @property
     def caveats(self) -> list[str]:
         """The warnings to show with anything that is taken from this status."""
-        texts = [
-            (self.outage, f"STALE: {self.outage}."),
-            (self.status.stale, f"STALE: the controller's view is behind: {self.status.stale}."),
-            (self.status.dry_run, "DRY RUN: the controller plans, but changes nothing."),
-            (self.status.released, "RELEASED: the controller is halted until `cba release --undo`."),
-        ]
-        return [text for applies, text in texts if applies]
+        stale = [f"STALE: {self.stale}."] if self.stale else []
+        return [*stale, *(f"{each.title.upper()}: {each.text}." for each in caveats(self.status))]

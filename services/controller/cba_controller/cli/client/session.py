@@ -9,29 +9,29 @@ from itertools import islice
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cba_controller.cli.client.connection import RIGHTS_FIX
 from cba_controller.cli.client.report import Report
 from cba_controller.cli.failure import Failure
 from cba_controller.cli.node_names import node_names, unknown_node
 from cba_controller.cli.options import Options
-from cba_controller.cli.render.output import age, name_list
+from cba_controller.cli.render.output import name_list
 from cba_controller.kube.cache import Cache
 from cba_controller.kube.client import Api, ApiError, read_answer
 from cba_controller.kube.cluster import KubeCluster
 from cba_controller.kube.decode.objects import decode_node
 from cba_controller.kube.decode.pods import decode_pod
 from cba_controller.kube.decode.wire import Identity, Json, Wire, parse
-from cba_controller.kube.lease import decode_lease
+from cba_controller.kube.lease import Leader, LeaseTimings, decode_lease
 from cba_controller.kube.resources import CONFIG_MAPS, LEASE_NAME, LEASES, NODES, PODS, STATUS_NAME
 from cba_controller.kube.selectors import parse_selector
 from cba_controller.model import ClusterError, Node, NodePatch, Pod
 from cba_controller.model.times import parse_time
+from cba_controller.status.freshness import LEASE_SILENT_SECONDS, has_new_leader, why_not_current
 from cba_controller.status.schema import STALE_SECONDS, Status
 from cba_controller.status.store import read_status
 
-_LEASE_ABANDONED_SECONDS = 45
-"""Three times the Lease's duration, which leaves room for a clock that is a little off."""
 _STATUS_FORBIDDEN = f"you may not get ConfigMap {STATUS_NAME}"
 _WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 _MOST_NODES_READ_SINGLY = 10
@@ -66,6 +66,7 @@ class Session:
         self.may_switch_namespace = options.namespace is None
         self._missing_status_fix = ""
         """Set once we know where the controller is, or is not, so that we search at most once."""
+        self._silent_since: float | None = None
 
     async def report(self) -> Report:
         """Reads the controller's status. The first call may point `api.namespace` at where it finds one."""
@@ -74,7 +75,7 @@ class Session:
             status, forbidden = await read_status(self.api), False
         if status:
             self._missing_status_fix = self._missing_status_fix or "check that its pod is running"
-            return Report(status, await self._outage(status))
+            return await self._judged(status)
         if not self._missing_status_fix:
             found = await self._namespaces_with_status()
             self._missing_status_fix = _advice(found, forbidden=forbidden)
@@ -146,23 +147,35 @@ class Session:
             return await self.api.collect(CONFIG_MAPS.path(), _decode_namespace, _by_name(STATUS_NAME))
         return None
 
-    async def _outage(self, status: Status) -> str:
-        """Returns why the controller that published this status seems to be down, or an empty string."""
-        now, raw_lease = time.time(), None
-        if not status.dry_run:
-            with suppress(ApiError):
-                raw_lease = await self.api.find(LEASES.path(LEASE_NAME, self.api.namespace))
-        lease = read_answer(raw_lease or b"{}", decode_lease).spec
-        renewed_at = parse_time(lease.renew_time or "")
-        lease_age = 0 if renewed_at is None else now - renewed_at
-        abandoned = lease_age > _LEASE_ABANDONED_SECONDS
-        taken_over = lease.holder_identity not in ("", status.controller) and not abandoned
+    async def _judged(self, status: Status) -> Report:
+        """Returns the status with the reason why it is stale, if it is."""
+        leader = None if status.dry_run else await self._leader()
+        cause = why_not_current(status, leader, time.time())
+        if has_new_leader(status, leader) and time.time() - status.generated_at < STALE_SECONDS:
+            return Report(replace(status, stale=cause))  # Orders are carried out all the same.
         fix = f"check its pod with `kubectl -n {self.api.namespace} get pods`"
-        if status.is_old(now) and not (taken_over and now - status.generated_at < STALE_SECONDS):
-            what = "stopped" if status.stopped else "last published"
-            return f"the controller {what} {age(now - status.generated_at)} ago: {fix}"
-        # The Lease shows a crash two minutes before the status would.
-        return f"the controller last renewed its Lease {age(lease_age)} ago: {fix}" if abandoned else ""
+        return Report(status, cause and f"{cause}: {fix}")
+
+    async def _leader(self) -> Leader | None:
+        """Reads the Lease. One that looks silent is read again, in case it is our clock that is wrong."""
+        identity, renewed_at = await self._read_lease()
+        if renewed_at is None:
+            return None
+        silent_for = time.time() - renewed_at
+        if LEASE_SILENT_SECONDS < silent_for < STALE_SECONDS and renewed_at != self._silent_since:
+            await asyncio.sleep(LeaseTimings().renew_every + 1)
+            identity, again = await self._read_lease()
+            if again != renewed_at:
+                return Leader(identity, 0)
+            self._silent_since = renewed_at
+        return Leader(identity, silent_for)
+
+    async def _read_lease(self) -> tuple[str, float | None]:
+        raw = None
+        with suppress(ApiError):
+            raw = await self.api.find(LEASES.path(LEASE_NAME, self.api.namespace))
+        spec = read_answer(raw or b"{}", decode_lease).spec
+        return spec.holder_identity, parse_time(spec.renew_time or "")
 
 
 async def in_batches(calls: Iterable[Awaitable[_T]]) -> list[_T]:

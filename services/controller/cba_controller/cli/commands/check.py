@@ -103,7 +103,7 @@ def _problems(node: NodeStatus) -> Iterator[str]:
     yield power.cannot_wake
     yield from power.problems
     if power.relays is not None and not power.relay_count and not power.cannot_wake:
-        yield "no other node on its segment can send its packet: run the WoL agent on one that stays on"
+        yield "no other node on its segment can send its packet: run a relay on one that stays on"
     if power.wakes is False:
         yield f"its last wake failed: mend that, and prove it with `cba check {node.name} --cycle`"
 

@@ -1,25 +1,26 @@
-"""`cba config check` and `cba config schema`."""
+"""`cba config check`, `cba config show` and `cba config schema`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from cba_controller.cli.client.connection import connect
 from cba_controller.cli.failure import Failure
 from cba_controller.cli.options import Command
 from cba_controller.cli.render import output
 from cba_controller.config.errors import ConfigError
 
-app = typer.Typer(no_args_is_help=True, help="Check a config file, or print its schema. Works offline.")
+app = typer.Typer(no_args_is_help=True, help="Check a config file, or show the running controller's.")
 
 
 @app.command(cls=Command)
 def check(ctx: typer.Context, file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
-    """List everything that is wrong with a config file. With -o json, also every setting."""
-    from cba_controller.config.loading import load_config
+    """List all that is wrong with a config file, or with the chart's values. Works offline."""
+    from cba_controller.config.chart_values import load_config_or_values
 
     try:
-        loaded = load_config(file)
+        loaded = load_config_or_values(file)
         if loaded.config.strategies:
             from cba_controller.policy.strategy import load_strategies
 
@@ -41,6 +42,24 @@ def check(ctx: typer.Context, file: Annotated[Path, typer.Argument(metavar="FILE
     settings = loaded.config.model_dump(mode="json", by_alias=True)
     data = {"valid": True, "warnings": loaded.warnings, "config": settings}
     output.show_result(ctx.obj.json, data, f"{file} is valid.")
+
+
+@app.command(cls=Command)
+async def show(ctx: typer.Context) -> None:
+    """Print every setting that the controller runs with, as YAML. Those that may hold a secret are hidden."""
+    import yaml
+
+    async with connect(ctx.obj) as session:
+        report = await session.required_report()
+    if not report.status.config:
+        raise Failure("this controller does not publish its config: upgrade it, or read its config file")
+    for caveat in report.caveats:
+        output.log(caveat, "yellow")
+    if session.json:
+        output.show_json(report.status.config)
+    else:
+        text = yaml.safe_dump(report.status.config, sort_keys=False, allow_unicode=True)
+        output.show(map(output.Line, text.splitlines()))
 
 
 @app.command(cls=Command)

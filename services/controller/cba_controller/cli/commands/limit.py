@@ -12,9 +12,9 @@ from cba_controller.cli.client.connection import connect
 from cba_controller.cli.client.report import Report
 from cba_controller.cli.failure import Failure
 from cba_controller.cli.render import output
-from cba_controller.cli.render.status_view import ceiling_note
 from cba_controller.model import Limit
 from cba_controller.model.times import format_time
+from cba_controller.status.banners import ceiling_note
 
 if TYPE_CHECKING:
     from cba_controller.cli.client.session import Session

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 async def plan(ctx: typer.Context, config: Annotated[Path, file_option("The config to try.")]) -> None:
-    """Show what a config would do now, and what keeps machines on. Needs only read rights."""
+    """Show what a config would do now, and what keeps machines on. Needs only read access."""
     from cba_controller.cli import config_files
     from cba_controller.cli.client.snapshot import take_snapshot
     from cba_controller.config.values import format_duration
@@ -28,6 +28,7 @@ async def plan(ctx: typer.Context, config: Annotated[Path, file_option("The conf
     from cba_controller.policy import planner
     from cba_controller.policy.blockers import blockers
     from cba_controller.policy.context import PlanContext
+    from cba_controller.policy.dry_run import as_dry_run
     from cba_controller.policy.strategy import load_strategies
     from cba_controller.status.build import build
 
@@ -40,7 +41,7 @@ async def plan(ctx: typer.Context, config: Annotated[Path, file_option("The conf
     now = time.time()
     memory = Memory(started_at=now - settings.bootstrap_cooldown_seconds - 1)
     planned = planner.plan(snapshot, memory, settings, now, strategies)
-    status = build(snapshot, planned, settings, now)
+    status = build(snapshot, as_dry_run(planned, snapshot), settings, now)
     without_delay = settings.model_copy(update={"unneeded_for": 0})
     would_go_off = sorted(planner.plan(snapshot, memory, without_delay, now, strategies).could_be_off)
     without_timers = without_delay.model_copy(update={"cooldown": 0, "boot_cooldown": 0})

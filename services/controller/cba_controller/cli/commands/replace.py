@@ -133,13 +133,15 @@ class _Request:
         return _STAYS if before.marks.wants_replacement else "The request was withdrawn."
 
     def _assess(self, before: Node, node: Node | None, state: ClusterState, report: Report) -> OrderProgress:
+        from cba_controller.status.states import step_name
+
         if entry := state.replacement_of(before.uid):
             if entry.step is Step.SETTLING:
                 return done("it has been replaced" if entry.instance else "it has rebooted")
             if entry.halted:
                 return failed(_HALTED)
             wait = progress.what_it_waits_for(report.nodes.get(entry.node)) if node and node.cordoned else ""
-            still_open = waiting(wait or f"replacement step: {entry.step}")
+            still_open = waiting(wait or f"replacement step: {step_name(entry)}")
         elif before.provider_id in state.replaced:
             return done("it has been replaced")
         elif node is None or node.uid != before.uid:

@@ -12,8 +12,8 @@ from cba_controller.cli.failure import Failure
 from cba_controller.cli.node_names import node_names, unknown_node
 from cba_controller.cli.render import output
 from cba_controller.cli.render.status_view import explanation, hold_note
-from cba_controller.model import Reason
-from cba_controller.status.schema import PowerState
+from cba_controller.model.times import format_time
+from cba_controller.status.schema import NodeStatus, PowerState
 
 if TYPE_CHECKING:
     from cba_controller.cli.client.session import Session
@@ -51,19 +51,26 @@ async def _about_node(session: "Session", report: Report, name: str) -> _Answer:
     if node is None:
         exists = await session.nodes([name])
         raise Failure(f"{name} exists, but {_NOT_YET}") if exists else unknown_node([name], report.nodes)
-    since = f" for {output.age(time.time() - node.since)}" if node.since else ""
-    sentences = [
-        f"{name} {'has been' if since else 'is'} {node.state}{since}",
-        explanation(node),
-        hold_note(node),
-    ]
-    # These two verdicts already name the failure.
-    if node.failure and node.reason not in (Reason.BACKOFF, Reason.SET_ASIDE):
+    sentences = [_state(node), explanation(node), hold_note(node)]
+    if node.woken_for:
+        sentences.append(f"It was woken at {format_time(node.woken_at)}, as {node.woken_for}")
+    if node.failure and node.failure not in node.detail + node.attention:
         sentences.append(f"Its last operation failed: {node.failure}")
+    if node.attention not in node.detail:
+        sentences.append(f"It needs attention: {node.attention}")
     sentences += (mark[0].upper() + mark[1:] for mark in node.inexact_marks if mark != node.detail)
     queued = [entry for entry in report.status.roll.queue if entry.node == name]
     sentences += (f"It is to be replaced. {explanation(entry)}" for entry in queued)
     return msgspec.to_builtins(node), " ".join(f"{text.rstrip('.')}." for text in sentences if text)
+
+
+def _state(node: NodeStatus) -> str:
+    """Says which state the node is in, and for how long it has been."""
+    age = output.age(time.time() - node.since) if node.since else ""
+    if node.state == PowerState.FAILED:
+        return f"{node.name} failed {age} ago" if age else f"{node.name} has failed"
+    state = "under replacement" if node.state == PowerState.REPLACING else node.state
+    return f"{node.name} has been {state} for {age}" if age else f"{node.name} is {state}"
 
 
 async def _about_pod(session: "Session", report: Report, typed: str, preferred_namespace: str) -> _Answer:

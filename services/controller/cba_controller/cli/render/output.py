@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import textwrap
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -37,7 +38,10 @@ def printable(text: str) -> str:
     """Returns the text with line breaks as spaces, and other control characters escaped."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
+    return "".join(
+        c if c.isprintable() or unicodedata.category(c) == "Zs" else " " if c.isspace() else ascii(c)[1:-1]
+        for c in text
+    )
 
 
 def width() -> int | None:

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from cba_controller.cli.render.output import Line, Row, age, counted, paragraph, table
+from cba_controller.cli.render.output import Line, Row, age, counted, name_list, paragraph, table
 from cba_controller.model.times import format_time
+from cba_controller.status.banners import ceiling_note
 from cba_controller.status.schema import (
-    CeilingStatus,
     NodeStatus,
     PendingPod,
     PowerState,
@@ -17,7 +17,6 @@ from cba_controller.status.schema import (
 )
 
 _MOST_PODS_SHOWN = 20
-_HALTED = "no successor came; `cba replace --resume` goes on without one"
 _STYLES: dict[str, str] = {
     PowerState.ON: "",
     PowerState.OFF: "blue",
@@ -40,19 +39,25 @@ def hold_note(node: NodeStatus) -> str:
     return f"The hold was set{by}{at}{why}" if by or at else why and f"The reason for the hold{why}"
 
 
-def ceiling_note(ceiling: CeilingStatus) -> str:
-    """Says what a ceiling allows, and how the cluster stands."""
-    until = f" until {format_time(ceiling.until)}" if ceiling.until else ""
-    over = f", which is {ceiling.on - ceiling.nodes:,} too many" if ceiling.on > ceiling.nodes else ""
-    allowed = counted(ceiling.nodes, "node")
-    return f"{ceiling.name} allows at most {allowed} on{until}; on now: {ceiling.on:,}{over}."
-
-
 def overview(status: Status, now: float) -> list[Line]:
     """Returns a headline, the tables and the savings."""
     headline = paragraph(_headline(status, now), "bold")
     ceilings = [line for each in status.ceilings for line in paragraph(ceiling_note(each), "yellow")]
-    return [*headline, *ceilings, Line(), *details(status, now), *_savings(status.savings)]
+    return [
+        *headline,
+        *ceilings,
+        *_attention(status),
+        Line(),
+        *details(status, now),
+        *_savings(status.savings),
+    ]
+
+
+def _attention(status: Status) -> Iterator[Line]:
+    if names := [node.name for node in status.nodes if node.attention]:
+        yield from paragraph(
+            f"Needs attention: {name_list(names)}. `cba why {names[0]}` says what to mend.", "red"
+        )
 
 
 def details(status: Status, now: float) -> Iterator[Line]:
@@ -93,7 +98,7 @@ def _nodes(nodes: tuple[NodeStatus, ...], now: float) -> list[Line]:
         Row(
             cells,
             ". ".join(filter(None, (explanation(node), hold_note(node)))),
-            _STYLES.get(node.state, "yellow"),
+            "red" if node.attention else _STYLES.get(node.state, "yellow"),
         )
         for node, *cells in zip(nodes, *columns.values(), strict=True)
     ]
@@ -111,8 +116,8 @@ def _hold(node: NodeStatus, now: float) -> str:
 def _replacements(status: Status, now: float) -> Iterator[Line]:
     rows = []
     for entry in status.roll.in_progress:
-        note = f"succeeded by {entry.successor}" if entry.successor else explanation(entry)
-        step, note, style = ("halted", _HALTED, "red") if entry.halted else (entry.step, note, "yellow")
+        note = explanation(entry) + (entry.successor and f"; its successor is {entry.successor}")
+        step, style = ("halted", "red") if entry.halted else (entry.step_name or entry.step, "yellow")
         rows.append(Row([entry.node, step, age(now - entry.since)], note, style))
     rows += (Row([entry.node, "queued", "-"], explanation(entry)) for entry in status.roll.queue)
     if rows:
@@ -128,6 +133,7 @@ def _savings(savings: Savings) -> Iterator[Line]:
     if savings.could_be_off_hours:
         amount = _amount(savings.could_be_off_hours, savings.could_be_off_estimated_kwh)
         yield from paragraph(f"Could have been off during the dry run: {amount}.")
+    yield from paragraph("A machine-hour is one machine off for one hour. `cba report` has the days.", "dim")
 
 
 def _amount(hours: float, kwh: float | None, measured: float = 0) -> str:

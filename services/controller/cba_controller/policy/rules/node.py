@@ -1,6 +1,7 @@
 """Rules about the node itself: its labels, its orders, its timers, and whether it would come back."""
 
 from cba_controller.lifecycle import scope
+from cba_controller.lifecycle.evidence import is_agent_starting
 from cba_controller.lifecycle.orders import trigger_for
 from cba_controller.lifecycle.phase import phase_of
 from cba_controller.model import (
@@ -115,6 +116,8 @@ def agents_still_starting(it: Candidate) -> Verdict | None:
 
 def cannot_be_switched(it: Candidate) -> Verdict | None:
     power = it.snapshot.wiring_of(it.node.name)
+    if is_agent_starting(it.node, power, it.context.now):
+        return Verdict(findings.AGENT_STARTING)
     if power.cannot_stop:
         return Verdict(findings.CANNOT_STOP, text=power.cannot_stop)
     return Verdict(findings.CANNOT_WAKE, text=power.cannot_wake) if power.cannot_wake else None

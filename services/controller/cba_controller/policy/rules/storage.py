@@ -21,7 +21,7 @@ def another_is_replaced(it: Candidate) -> Verdict | None:
 
 
 def still_recovering(it: Candidate) -> Verdict | None:
-    """Waits for the storage pods on other nodes, where no disruption budget of this node's would.
+    """Waits for the storage pods on other nodes, where no PodDisruptionBudget of this node's would.
 
     Longhorn's budgets are for one node each, and Rook can be told to make none.
     """

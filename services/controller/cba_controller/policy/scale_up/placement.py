@@ -3,24 +3,20 @@
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
 
 from cba_controller.lifecycle.awake import as_awake, edits_to_undo
 from cba_controller.model import Event, Phase, Pod, Reason, Trigger, Verdict, findings
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.explain import pod_event
-from cba_controller.policy.scale_up.capped import ceiling_verdicts
-from cba_controller.policy.scale_up.choice import KINDS_TRIED, SleeperChoice
+from cba_controller.policy.scale_up.choice import SleeperChoice
 from cba_controller.policy.scale_up.demand import PodDemand, largest_first
 from cba_controller.policy.scale_up.guesses import Guesses
 from cba_controller.policy.scale_up.losses import Losses, is_lost
 from cba_controller.policy.scale_up.pool import SleeperPool
 from cba_controller.policy.scale_up.sources import why_no_demand
+from cba_controller.policy.scale_up.unplaced import explain_unplaced
 from cba_controller.policy.unhelpful import workload_of
-from cba_controller.scheduling.shapes import Shape
 from cba_controller.scheduling.simulation import Simulation
-
-_SHAPES_EXPLAINED = 100
 
 
 class PodPlacement:
@@ -72,8 +68,9 @@ class PodPlacement:
         if puzzling:
             self._guess_for(puzzling, demand, refused_by)
         if unplaced and (nowhere := [pod for pod in demand.pods if pod.key not in self._placed]):
-            self._placed |= ceiling_verdicts(self._context, self._pool, nowhere)
-            self._explain([pod for pod in nowhere if pod.key not in self._placed])
+            self._placed |= explain_unplaced(
+                self._context, self._pool, self._simulation, self._coming, nowhere
+            )
 
     @property
     def placed(self) -> Mapping[str, Verdict]:
@@ -99,7 +96,7 @@ class PodPlacement:
         """Yields for each waiting pod whether it wakes a machine, or why not."""
         for pod in self._context.snapshot.unbound:
             verdict = self.verdicts.get(pod.key)
-            if not verdict or verdict.finding is findings.FITS_NO_SLEEPER_UNTOLD:
+            if not verdict or verdict.finding is findings.FITS_NOWHERE_UNTOLD:
                 continue
             if verdict.reason not in (Reason.HAS_ROOM, Reason.DISABLED):
                 yield pod_event(pod, verdict)
@@ -136,12 +133,11 @@ class PodPlacement:
         self.promised.add(name)
         coming = name in self._coming
         guessed = self.guesses.verdict_if_guessed(pod, name) if coming else None
-        self._placed[pod.key] = guessed or Verdict(
-            findings.MACHINE_ON_ITS_WAY if coming else findings.HAS_ROOM, name
-        )
+        has_booted = self._context.phase[name] is Phase.ON
+        on_its_way = findings.MACHINE_STARTING if has_booted else findings.MACHINE_ON_ITS_WAY
+        self._placed[pod.key] = guessed or Verdict(on_its_way if coming else findings.HAS_ROOM, name)
         if coming and self.woken_for.get(pod.uid, ("", 0))[0] != name:
             context = self._context
-            has_booted = context.phase[name] is Phase.ON
             self.woken_for[pod.uid] = (
                 name,
                 context.snapshot.nodes[name].marks.state.booted_at if has_booted else context.now,
@@ -286,32 +282,3 @@ class PodPlacement:
         why = f"it may suit Pending pod {pod.key}, which is turned away for a cause that we cannot see"
         self._pool.wake(nodes[name], trigger, why)
         return name
-
-    def _explain(self, pods: Sequence[Pod]) -> None:
-        """Says why these pods fit nowhere. Of very many shapes, only the newest get their causes."""
-        simulation = self._simulation
-        sleepers = [node for node in self._context.powered_down if node.name not in self._coming]
-        if not sleepers:
-            self._placed |= dict.fromkeys((pod.key for pod in pods), Verdict(findings.NONE_ASLEEP))
-            return
-        shapes = [simulation.shape(pod) for pod in pods]
-        examples = dict(zip(reversed(shapes), reversed(pods), strict=True))
-        misfits: dict[Shape, dict[str, list[str]]] = {
-            shape: defaultdict(list) for shape in islice(examples, _SHAPES_EXPLAINED)
-        }
-        for node in sleepers[:KINDS_TRIED]:
-            with simulation.trial():
-                simulation.wake(as_awake(node))
-                for shape, found in misfits.items():
-                    misfit = simulation.misfit(examples[shape], node.name)
-                    found[misfit or "it would fit, but cannot be woken now"].append(node.name)
-        verdicts = {
-            shape: Verdict(
-                findings.FITS_NO_SLEEPER,
-                text="; ".join(f"{', '.join(names[:3])}: {misfit}" for misfit, names in found.items()),
-            )
-            for shape, found in misfits.items()
-        }
-        otherwise = Verdict(findings.FITS_NO_SLEEPER_UNTOLD)
-        for pod, shape in zip(pods, shapes, strict=True):
-            self._placed[pod.key] = verdicts.get(shape, otherwise)

@@ -22,7 +22,7 @@ DemandFunction = Callable[[PlanContext, SleeperPool], Iterable[Demand]]
 
 
 def orders(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
-    """Yields the wakes that an operator has asked for, test wakes, and new tries at machines set aside."""
+    """Yields the wakes that an operator has asked for, test wakes, and new tries at failed machines."""
     for node in context.powered_down:
         state, hold = node.marks.state, node.marks.hold_at(context.now)
         failed = context.phase[node.name] is Phase.FAILED

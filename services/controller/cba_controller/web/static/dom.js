@@ -14,9 +14,9 @@ export function element(tag, attributes = {}, ...children) {
   return made;
 }
 
-// The controller's sentences put commands in backticks.
+// Commands stand out. Their backticks stay, since a sentence may quote what someone has typed.
 export const sentence = (text) =>
-  text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? element("code", {}, part) : part));
+  text.split(/(`(?:cba|kubectl|helm) [^`]+`)/).map((part, index) => (index % 2 ? element("code", {}, part) : part));
 
 // Changes only what differs, so that focus, a selection and a screen reader's place survive an update.
 export function show(parent, ...children) {

@@ -1,19 +1,20 @@
 // Polls the status, keeps what the viewer has chosen, and draws the page from the two.
 
+import * as charts from "./charts.js";
 import { byId, element, show } from "./dom.js";
-import { details, holdNote, lamp, row, tile } from "./nodes.js";
+import { details, holdNote, holdText, lamp, row, tile } from "./nodes.js";
 import * as panels from "./panels.js";
 import { RANGES, axis, fittingRange, legend } from "./timeline.js";
 import { STATES, count, number, reasonName, stateName, stateOf } from "./words.js";
 
 const ROWS = 50;
+const LISTED = 8;
 const MOST_LARGE_TILES = 48;
 const ANSWER_MS = 10_000;
 const byName = new Intl.Collator("en", { numeric: true });
-// In a long list, what needs a person comes first.
-const URGENT = new Set(["failed", "down"]);
+const LISTS = ["attention", "pods", "actions", "roll", "events"];
 
-const view = { state: "", range: 0, rows: ROWS, focused: "", opened: "" };
+const view = { state: "", range: 0, rows: ROWS, focused: "", opened: "", listed: {}, runningPods: new Map() };
 let status = null;
 
 function chip(key, pressed, ...children) {
@@ -33,25 +34,34 @@ function drawFilters() {
   );
 }
 
+function searchable(node) {
+  const hold = node.hold && `hold ${holdText(node)} ${holdNote(node)}`;
+  const attention = node.attention ? `needs attention ${node.attention}` : "";
+  const pods = view.runningPods.get(node.name) ?? [];
+  return [node.name, stateName(stateOf(node, status)), node.reason, reasonName(node.reason, status), node.detail, hold, attention, ...pods];
+}
+
 function drawNodes(matches) {
   const range = view.range || fittingRange(status);
   const nodes = status.nodes.filter(
     (node) =>
       (!view.state || stateOf(node, status) === view.state) &&
-      matches(node.name, stateName(stateOf(node, status)), node.reason, reasonName(node.reason), node.detail, holdNote(node)),
+      matches(...searchable(node)),
   );
   const compact = nodes.length > MOST_LARGE_TILES;
   const focused = nodes.find((node) => node.name === view.focused) ?? nodes[0];
   byId("rack").classList.toggle("compact", compact);
   show(byId("rack"), nodes.map((node) => tile(node, status, { compact, focusable: node === focused })));
   const narrowed = nodes.length < status.nodes.length || !nodes.length;
-  show(byId("matches"), narrowed && `${number(nodes.length)} of ${count(status.nodes.length, "node")} shown`);
+  const pods = nodes.flatMap(({ name }) => (view.runningPods.get(name) ?? []).map((pod) => `${pod} runs on ${name}`));
+  show(byId("matches"), [narrowed && `${number(nodes.length)} of ${count(status.nodes.length, "node")} shown`, ...pods.slice(0, 3)].filter(Boolean).join(" · "));
 
-  const listed = compact ? nodes.toSorted((a, b) => URGENT.has(b.state) - URGENT.has(a.state)) : nodes;
+  const listed = nodes.toSorted((a, b) => Boolean(b.attention) - Boolean(a.attention));
   show(byId("ranges"), [...RANGES].map(([seconds, name]) => chip(seconds, seconds === range, name)));
   show(byId("axis"), axis(range));
   show(byId("nodes"), listed.slice(0, view.rows).map((node) => row(node, status, range)));
   show(byId("legend"), legend(byId("nodes")));
+  show(byId("usage"), charts.usage(status, range));
   byId("more-nodes").hidden = nodes.length <= view.rows;
   show(byId("more-nodes"), `Show more (${number(nodes.length - view.rows)} left)`);
 
@@ -70,16 +80,19 @@ function draw() {
   drawFilters();
   drawNodes(matches);
   byId("actions").parentElement.hidden = !status.dryRun;
-  for (const name of ["pods", "actions", "roll", "events"]) show(byId(name), panels[name](status, matches));
+  byId("attention").parentElement.hidden = !status.nodes.some((node) => node.attention);
+  byId("pods").parentElement.classList.toggle("urgent", status.pendingTotal > 0);
+  for (const name of LISTS) show(byId(name), panels[name](status, matches, view.listed[name] ?? LISTED));
+  show(byId("days"), charts.days(status));
   show(byId("source"), `${status.controller} · release ${status.release}`);
 }
 
-function drawConnection(problem, now) {
-  const [badge, tone, text] = panels.connection(status, problem, now);
+function drawConnection(problem) {
+  const [badge, tone, text] = panels.connection(status, problem);
   byId("connection").dataset.tone = tone;
   byId("main").classList.toggle("outdated", Boolean(text));
   show(byId("connection"), badge);
-  show(byId("banners"), panels.banner(badge, tone, text), status ? panels.notices(status) : []);
+  show(byId("banners"), [{ title: badge, tone, text }, ...(status?.banners ?? [])].map(panels.banner));
 }
 
 async function fetchStatus() {
@@ -88,8 +101,7 @@ async function fetchStatus() {
     const body = await response.json();
     if (!response.ok) return { problem: { answered: true, text: `The controller has no status: ${body.error ?? response.status}.` } };
     body.nodes.sort((a, b) => byName.compare(a.name, b.name));
-    // The viewer's clock may be wrong, so ages go by the server's.
-    return { fresh: body, now: (Date.parse(response.headers.get("Date")) || Date.now()) / 1000 };
+    return { fresh: body };
   } catch {
     return { problem: { text: "The controller does not answer. Trying again." } };
   }
@@ -98,10 +110,12 @@ async function fetchStatus() {
 async function poll() {
   try {
     if (document.hidden && status) return;
-    const { fresh, problem, now } = await fetchStatus();
-    const changed = fresh && (fresh.generatedAt !== status?.generatedAt || fresh.controller !== status.controller);
-    status = fresh ?? status;
-    drawConnection(problem, now);
+    const { fresh, problem } = await fetchStatus();
+    // A replica that has just started knows only the published status, which can be a minute behind ours.
+    const isBehind = fresh?.stale && fresh.generatedAt < status?.generatedAt;
+    const changed = fresh && !isBehind && (fresh.generatedAt !== status?.generatedAt || fresh.controller !== status.controller);
+    status = isBehind ? { ...status, stale: fresh.stale } : (fresh ?? status);
+    drawConnection(problem);
     if (changed) draw();
   } finally {
     setTimeout(poll, Math.max(1000, 2 * (status?.nodes.length ?? 0)));
@@ -120,9 +134,43 @@ function onClick(id, selector, act) {
   });
 }
 
+// The details are an entry in the browser's history, so that Back closes them.
 function open({ node }) {
+  history.pushState({ node }, "");
+  followHistory();
+}
+
+function followHistory() {
+  const node = history.state?.node ?? "";
+  if (!node) return byId("details").close();
   choose({ opened: node, focused: node });
   byId("details").showModal();
+}
+
+function closed() {
+  if (byId("details").open) return;
+  // The browser gives the focus back only if the element that had it is still on the page.
+  if (document.activeElement === document.body || byId("details").contains(document.activeElement)) {
+    [...byId("rack").children].find((one) => one.dataset.node === view.opened)?.focus({ preventScroll: true });
+  }
+  view.opened = "";
+  if (history.state?.node) history.back();
+}
+
+function closeOnBackdrop({ target, clientX: x, clientY: y }) {
+  const { left, right, top, bottom } = byId("details").getBoundingClientRect();
+  if (target === byId("details") && (x < left || x > right || y < top || y > bottom)) byId("details").close();
+}
+
+async function search() {
+  const text = byId("search").value.trim();
+  choose({ rows: ROWS });
+  await new Promise((resume) => setTimeout(resume, 200));
+  const isCurrent = () => text === byId("search").value.trim();
+  if (!isCurrent()) return;
+  // Without an answer, the search still covers all that the status holds.
+  const found = text ? await fetch(`api/pods?search=${encodeURIComponent(text)}`).then((answer) => answer.json()).catch(() => ({})) : {};
+  if (isCurrent()) choose({ runningPods: new Map(Object.entries(found)) });
 }
 
 // The rack is one tab stop however many nodes it has.
@@ -146,8 +194,15 @@ onClick("more-nodes", "button", () => choose({ rows: view.rows * 2 }));
 onClick("rack", "[data-node]", open);
 onClick("nodes", "[data-node]", open);
 onClick("close", "button", () => byId("details").close());
-byId("details").addEventListener("close", () => (view.opened = byId("details").open ? view.opened : ""));
-byId("search").addEventListener("input", () => choose({ rows: ROWS }));
+onClick("attention", "[data-node]", open);
+for (const name of LISTS) {
+  onClick(name, ".more", () => choose({ listed: { ...view.listed, [name]: (view.listed[name] ?? LISTED) * 16 } }));
+}
+byId("details").addEventListener("close", closed);
+byId("details").addEventListener("click", closeOnBackdrop);
+history.replaceState(null, "");
+window.addEventListener("popstate", followHistory);
+byId("search").addEventListener("input", search);
 byId("rack").addEventListener("keydown", moveInRack);
 document.addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target === byId("search")) return;

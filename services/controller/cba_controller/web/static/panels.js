@@ -1,36 +1,23 @@
 // Everything on the page that is about more than one node.
 
 import { element, sentence } from "./dom.js";
-import { amount, count, duration, moment, number, percent, reasonName } from "./words.js";
+import { count, duration, moment, number, percent, reasonName, saved } from "./words.js";
 
-const LISTED = 8;
-// As STALE_SECONDS in the controller.
-const OLD_SECONDS = 150;
+const ON = new Set(["on", "draining", "drained", "replacing"]);
 
 const note = (text) => element("p", { class: "note" }, sentence(text));
 const sum = (nodes, field) => nodes.reduce((total, node) => total + node[field], 0);
 
-// `now` is by the controller's clock. Returns the badge, its tone, and what to say about it.
-export function connection(status, problem, now) {
+// Returns the badge, its tone, and what to say about it. The controller judges whether a status is stale.
+export function connection(status, problem) {
   const shown = status ? `What you see is from ${moment(status.generatedAt)}.` : "";
   if (problem) return [problem.answered ? "Waiting" : "Disconnected", "bad", `${problem.text} ${shown}`];
-  if (status.stopped) return ["Stale", "warn", `The controller that made this status has stopped. ${shown}`];
-  if (now - status.generatedAt > OLD_SECONDS) return ["Stale", "warn", `No controller is publishing. ${shown}`];
-  if (status.stale) return ["Stale", "warn", `Nothing is powered off while the controller cannot see the cluster: ${status.stale}`];
+  if (status.stale) return ["Stale", "warn", `This status is not current: ${status.stale}. ${shown}`];
   return ["Live", "good", ""];
 }
 
-export function banner(title, tone, text) {
+export function banner({ title, tone, text }) {
   return text && element("p", { class: "banner", "data-tone": tone, "data-key": title }, element("strong", {}, title), " ", sentence(text));
-}
-
-export function notices(status) {
-  return [
-    status.roll.halted && banner("Replacement halted", "bad", "A successor has not joined. Once that is mended, run `cba replace --resume`."),
-    status.released && banner("Released", "warn", "Every sleeping node is woken, and none is powered off."),
-    status.dryRun && banner("Dry run", "quiet", "Nothing is changed. This page shows what the controller would do."),
-    status.trimmed && banner("Shortened", "quiet", "Some details were cut to fit a ConfigMap. The leader's own port has them all."),
-  ];
 }
 
 function figure(name, value, unit, remark) {
@@ -45,23 +32,25 @@ function figure(name, value, unit, remark) {
 
 export function figures(status) {
   const { nodes, savings, dryRun } = status;
-  const on = nodes.filter((node) => node.state === "on");
+  const on = nodes.filter((node) => ON.has(node.state));
   const off = nodes.filter((node) => node.state === "off").length;
   const suspended = nodes.filter((node) => node.state === "suspended").length;
-  const other = nodes.length - on.length - off - suspended;
+  const failed = nodes.filter((node) => node.state === "failed").length;
+  const other = nodes.length - on.length - off - suspended - failed;
   const spare = dryRun ? on.filter((node) => node.couldBeOff).length : 0;
   const rest = [
     (off || !suspended) && `${number(off)} off`,
     suspended && `${number(suspended)} suspended`,
+    failed && `${number(failed)} failed`,
     other && count(other, "other"),
     spare && `${number(spare)} could be off`,
   ];
   const load = status.clusterLoad === null ? "" : ` · load ${number(status.clusterLoad, 2)} per core`;
   const kwh = dryRun ? savings.couldBeOffEstimatedKwh : savings.estimatedKwh;
   const hours = dryRun ? savings.couldBeOffHours : savings.machineHours;
-  const time = hours < 1 ? [amount(hours * 60), "machine-minutes"] : [amount(hours), "machine-hours"];
-  const energy = kwh < 1 ? [amount(kwh * 1000), "Wh"] : [amount(kwh), "kWh"];
-  const saved = dryRun ? "that could have been saved" : "saved";
+  const verb = dryRun ? "that could have been saved" : "saved";
+  const measured = dryRun || !kwh ? 0 : savings.measuredKwh;
+  const basis = measured ? `${percent(measured, kwh)} measured` : "an estimate";
   const wattsKnown = nodes.some((node) => node.idleWatts !== null);
   return [
     figure("Machines on", number(on.length), `of ${number(nodes.length)}`, rest.filter(Boolean).join(" · ")),
@@ -71,10 +60,10 @@ export function figures(status) {
       `of ${number(sum(on, "cpu") / 1000)} cores`,
       count(sum(on, "pods"), "pod") + load,
     ),
-    figure(`Time ${saved}`, ...time, savings.since ? `since ${moment(savings.since)}` : ""),
+    figure(`Time ${verb}`, saved(hours), "machine-hours", `hours off, summed over machines${savings.since ? `, since ${moment(savings.since).slice(0, 10)}` : ""}`),
     kwh === null && !wattsKnown
-      ? figure(`Energy ${saved}`, "–", "", "Set idleWatts for an estimate")
-      : figure(`Energy ${saved}`, ...energy, "an estimate, from idle watts"),
+      ? figure(`Energy ${verb}`, "–", "", "Set idleWatts for an estimate")
+      : figure(`Energy ${verb}`, saved(kwh ?? 0), "kWh", `hours off times the watts saved: ${basis}`),
   ];
 }
 
@@ -87,43 +76,54 @@ function entry(title, label, text, tone) {
   );
 }
 
-function listing(items, toEntry, total = items.length) {
-  const rest = total - Math.min(LISTED, items.length);
+// Shows the first `most`, and a button for more. `unlisted` are those that the status itself leaves out.
+function listing(items, toEntry, most, unlisted = 0) {
+  const rest = items.length - most;
   return [
-    items.length > 0 && element("ol", { class: "entries" }, items.slice(0, LISTED).map(toEntry)),
-    rest > 0 && note(`And ${number(rest)} more. Search to find one.`),
+    items.length > 0 && element("ol", { class: "entries" }, items.slice(0, most).map(toEntry)),
+    rest > 0 && element("button", { type: "button", class: "more" }, `Show more (${number(rest + unlisted)} left)`),
+    rest <= 0 && unlisted > 0 && note(`And ${number(unlisted)} more: ask with \`cba why pod/NAME\`.`),
   ];
 }
 
-export function pods(status, matches) {
+export function attention(status, _matches, most) {
+  const toEntry = ({ name, attention }) =>
+    element("li", { "data-key": name }, element("button", { type: "button", class: "name", "data-node": name }, name), note(attention));
+  return listing(status.nodes.filter((node) => node.attention), toEntry, most);
+}
+
+export function pods(status, matches, most) {
   if (!status.pendingTotal) return note("No pod is waiting for a node.");
   const found = status.pendingPods.filter((pod) => matches(pod.name, pod.reason, pod.detail));
   if (!found.length) return note(`None of the ${number(status.pendingPods.length)} listed matches.`);
-  const total = found.length === status.pendingPods.length ? status.pendingTotal : found.length;
-  return listing(found, (pod) => entry(pod.name, reasonName(pod.reason), pod.detail), total);
+  const unlisted = found.length === status.pendingPods.length ? status.pendingTotal - found.length : 0;
+  return listing(found, (pod) => entry(pod.name, reasonName(pod.reason, status), pod.detail), most, unlisted);
 }
 
-export function actions(status, matches) {
+export function actions(status, matches, most) {
   const found = status.actions.filter((action) => matches(action.node, action.verb, action.why));
-  return found.length ? listing(found, (action) => entry(action.node, action.verb, action.why)) : note("Do nothing now.");
+  return found.length ? listing(found, (action) => entry(action.node, action.verb, action.why), most) : note("Do nothing now.");
 }
 
-export function roll(status, matches) {
+export function roll(status, matches, most) {
   const { inProgress, queue } = status.roll;
   if (!inProgress.length && !queue.length) return note("No node asks to be replaced.");
-  const begun = inProgress.map(({ node, step, since, successor, halted, detail }) => {
+  const begun = inProgress.map(({ node, step, stepName, since, successor, halted, detail }) => {
     const text = `For ${duration(status.generatedAt - since)}${detail ? `: ${detail}` : ""}.${successor ? ` Successor: ${successor}.` : ""}`;
-    return [node, halted ? "halted" : step, text, halted ? "bad" : "warn"];
+    return [node, halted ? "halted" : stepName || step, text, halted ? "bad" : "warn"];
   });
-  const waiting = queue.map(({ node, reason, detail }, index) => [`${index + 1}. ${node}`, reasonName(reason), detail]);
+  const waiting = queue.map(({ node, reason, detail }, index) => [`${index + 1}. ${node}`, reasonName(reason, status), detail]);
   const found = [...begun, ...waiting].filter((texts) => matches(...texts.slice(0, 3)));
-  return found.length ? listing(found, (texts) => entry(...texts)) : note("None matches.");
+  return found.length ? listing(found, (texts) => entry(...texts), most) : note("None matches.");
 }
 
-export function events(status, matches) {
-  const found = status.events.filter((event) => matches(event.node, event.pod, event.reason, event.text));
-  if (!found.length) return note(status.events.length ? "None matches." : "Nothing has happened yet.");
+export function eventList(found, status, most = Infinity) {
   const toEntry = ({ node, pod, reason, text, at, warning }) =>
-    entry(node || pod, reasonName(reason), `${duration(status.generatedAt - at)} ago · ${text}`, warning ? "bad" : null);
-  return listing(found.slice(-5).reverse(), toEntry);
+    entry(node || pod, reasonName(reason, status), `${duration(status.generatedAt - at)} ago · ${text}`, warning ? "bad" : null);
+  return found.length ? listing(found.toReversed(), toEntry, most) : [note("None is on record.")];
+}
+
+export function events(status, matches, most) {
+  const found = status.events.filter((event) => matches(event.node, event.pod, event.reason, reasonName(event.reason, status), event.text));
+  return status.events.length && !found.length ? note("None matches.") : eventList(found, status, most);
 }

@@ -10,8 +10,8 @@ const STATE_NAMES = new Map([
   ["off", "Off"],
   ["suspended", "Suspended"],
   ["replacing", "Replacing"],
-  ["failed", "Set aside"],
-  ["down", "Not Ready"],
+  ["failed", "Failed"],
+  ["down", "Down"],
 ]);
 
 export const STATES = [...STATE_NAMES.keys()];
@@ -19,8 +19,30 @@ export const stateName = (state) => STATE_NAMES.get(state) ?? state;
 export const stateOf = (node, status) =>
   status.dryRun && node.couldBeOff && node.state === "on" ? "could-be-off" : node.state;
 
-// "PodKeepsItOn" becomes "Pod keeps it on".
-export const reasonName = (reason) =>
+const REASON_NAMES = new Map([
+  ["NotTriggerWake", "No machine wakes"],
+  ["TriggeredWake", "Wakes a machine"],
+  ["SetAside", "Failed"],
+  ["NotReady", "Not Ready"],
+  ["DisruptionBudget", "PodDisruptionBudget"],
+  ["WaitingForBudget", "Waiting for PodDisruptionBudget"],
+  ["MinNodes", "Needed for minNodes"],
+  ["MaxNodes", "At the ceiling"],
+  ["BackOff", "Backing off"],
+  ["RunsController", "Runs the controller"],
+  ["PowerOffFailed", "Power-off failed"],
+  ["PowerOffBlocked", "Power-off blocked"],
+]);
+const IN_A_DRY_RUN = new Map([
+  ["TriggeredWake", "Would wake a machine"],
+  ["MachineOnItsWay", "Would wake a machine"],
+  ["InProgress", "Would act"],
+]);
+
+// Other reasons are split into words: "PodKeepsItOn" becomes "Pod keeps it on".
+export const reasonName = (reason, { dryRun }) =>
+  (dryRun && IN_A_DRY_RUN.get(reason)) ||
+  REASON_NAMES.get(reason) ||
   reason
     .replace(/(?<=[a-z])[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`)
     .replace(/\bapi\b/, "API")
@@ -39,6 +61,11 @@ export function duration(seconds) {
   return `${number(Math.floor(seconds / 86400))} days`;
 }
 
-const momentFormat = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
-export const moment = (seconds) =>
-  Number.isNaN(new Date(seconds * 1000).getTime()) ? "an unknown time" : momentFormat.format(seconds * 1000);
+// In UTC, as are the times in the controller's sentences.
+export function moment(seconds) {
+  const date = new Date(seconds * 1000);
+  return Number.isNaN(date.getTime()) ? "an unknown time" : date.toISOString().replace(/\.\d+Z$/, "Z");
+}
+
+// As `cba status` writes savings.
+export const saved = (value) => value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });

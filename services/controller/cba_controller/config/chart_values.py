@@ -1,0 +1,38 @@
+"""Reads the controller's config out of a values file of the Helm chart."""
+
+from pathlib import Path
+
+from cba_controller.config.errors import ConfigError
+from cba_controller.config.keys import all_keys
+from cba_controller.config.loading import Loaded, load_settings, read_file
+from cba_controller.config.values import shown
+
+_ONLY_IN_VALUES = frozenset({"config", "image", "replicaCount", "metricsDaemonset", "shutdownDaemonset"})
+_IN_BOTH = ("dryRun", "wolAgent")
+
+
+def load_config_or_values(path: Path) -> Loaded:
+    """Loads a config file, or `config` in a values file, with the two modes that the chart fills in."""
+    values, problems = read_file(path)
+    if not values.keys() & _ONLY_IN_VALUES:
+        return load_settings(values, problems)
+    misplaced = (key for key in values if (key,) in all_keys() and key not in _IN_BOTH)
+    problems += (f"{key}: belongs under `config:` in the chart's values" for key in misplaced)
+    settings = values.get("config") or {}
+    if not isinstance(settings, dict):
+        raise ConfigError(*problems, f"config: expected `key: value` lines, not {shown(settings)}")
+    filled_in = {
+        "shutdownMode": "http" if _is_enabled(values.get("shutdownDaemonset")) else "disabled",
+        "powerOnMode": "wol" if _is_enabled(values.get("wolAgent")) else "disabled",
+    }
+    try:
+        loaded = load_settings(filled_in | settings, [], environ={})
+    except ConfigError as error:
+        raise ConfigError(*problems, *(f"config.{problem}" for problem in error.problems)) from None
+    if problems:
+        raise ConfigError(*problems)
+    return Loaded(loaded.config, [f"config.{warning}" for warning in loaded.warnings])
+
+
+def _is_enabled(section: object) -> bool:
+    return not (isinstance(section, dict) and section.get("enabled") is False)

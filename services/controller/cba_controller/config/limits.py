@@ -1,0 +1,3 @@
+"""Bounds that both the config and the stored records keep. `cba --help` can load this without pydantic."""
+
+MAX_WATTS = 100_000

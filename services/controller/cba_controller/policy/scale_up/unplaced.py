@@ -1,0 +1,98 @@
+"""Says why a pod has no place, on a node that is in service or on a machine that can be woken."""
+
+from collections import defaultdict
+from collections.abc import Sequence, Set
+from itertools import islice
+
+from cba_controller.lifecycle.awake import as_awake
+from cba_controller.lifecycle.scope import is_on_aws
+from cba_controller.model import Node, Phase, Pod, Trigger, Verdict, findings
+from cba_controller.policy.context import PlanContext
+from cba_controller.policy.explain import explain_phase
+from cba_controller.policy.scale_up.choice import KINDS_TRIED
+from cba_controller.policy.scale_up.pool import SleeperPool
+from cba_controller.scheduling.shapes import Shape
+from cba_controller.scheduling.simulation import Simulation
+
+_SHAPES_EXPLAINED = 100
+
+
+def explain_unplaced(
+    context: PlanContext, pool: SleeperPool, simulation: Simulation, coming: Set[str], pods: Sequence[Pod]
+) -> dict[str, Verdict]:
+    """Returns a verdict for each pod. `simulation` holds the nodes in service and those that are `coming`."""
+    usable = {node.name for node in context.schedulable} | pool.asleep.keys() | coming
+    absent = [node for name, node in context.snapshot.nodes.items() if name not in usable]
+    capped = pool.kept_off_by_ceilings()
+    verdicts = _fits_on_one_of(context, pool, capped, pods)
+    # The pods that a drain is about to evict would only be found to fit where they are.
+    pending = [pod for pod in pods if not pod.node and pod.key not in verdicts]
+    if len(absent) > len(capped):
+        verdicts |= _fits_on_one_of(context, pool, absent, pending)
+    sleepers = [node for node in context.powered_down if node.name not in coming]
+    return verdicts | _causes(simulation, sleepers, [pod for pod in pods if pod.key not in verdicts])
+
+
+def _fits_on_one_of(
+    context: PlanContext, pool: SleeperPool, nodes: Sequence[Node], pods: Sequence[Pod]
+) -> dict[str, Verdict]:
+    """Returns a verdict for each pod that, taken alone, would fit on one of these nodes."""
+    if not (nodes and pods):
+        return {}
+    simulation = Simulation(context.snapshot, (), [node.name for node in nodes])
+    for node in nodes:
+        simulation.wake(as_awake(node))
+    by_shape: dict[Shape, Verdict | None] = {}
+    verdicts = {}
+    for pod in simulation.with_room(pods):
+        if (shape := simulation.shape(pod)) not in by_shape:
+            name = simulation.find_place(pod)
+            by_shape[shape] = _why_absent(context, pool, context.snapshot.nodes[name]) if name else None
+        if verdict := by_shape[shape]:
+            verdicts[pod.key] = verdict
+    return verdicts
+
+
+def _why_absent(context: PlanContext, pool: SleeperPool, node: Node) -> Verdict:
+    """Returns the verdict for a pod that would fit on this node, which takes no pods now."""
+    phase, name = context.phase[node.name], node.name
+    if phase is Phase.REPLACING:
+        on_aws = is_on_aws(node, context.config)
+        return Verdict(findings.FITS_ON_REPLACED if on_aws else findings.FITS_ON_REBOOTING, name)
+    if phase is Phase.ON:
+        finding = findings.CORDONED if node.cordoned else findings.NOT_READY
+        cause = Verdict(findings.MAY_STILL_STOP if node.ready and not node.cordoned else finding, name)
+    elif refusal := pool.admission.refusal(node, Trigger.PENDING_PODS):
+        cause = refusal
+    elif phase in (Phase.DRAINING, Phase.STOPPING):
+        return Verdict(findings.FITS_ON_STOPPING, name)
+    elif phase is Phase.WAKING:
+        return Verdict(findings.FITS_ON_RETRIED, name)
+    else:
+        cause = explain_phase(context, pool.admission, node)
+    if cause.finding is findings.AT_CEILING:
+        return Verdict(findings.AWAITS_CEILING, name, cause=cause.cause)
+    return Verdict(findings.FITS_ON_ABSENT, name, cause=cause)
+
+
+def _causes(simulation: Simulation, sleepers: Sequence[Node], pods: Sequence[Pod]) -> dict[str, Verdict]:
+    """Says what keeps each pod off the machines. Of very many shapes, only the newest get their causes."""
+    shapes = [simulation.shape(pod) for pod in pods]
+    examples = dict(
+        islice(dict(zip(reversed(shapes), reversed(pods), strict=True)).items(), _SHAPES_EXPLAINED)
+    )
+    misfits: dict[Shape, dict[str, list[str]]] = {shape: defaultdict(list) for shape in examples}
+    for node in sleepers[:KINDS_TRIED] if examples else ():
+        with simulation.trial():
+            simulation.wake(as_awake(node))
+            for shape, pod in examples.items():
+                misfits[shape][simulation.misfit(pod, node.name) or "it cannot be woken now"].append(
+                    node.name
+                )
+    verdicts = {}
+    for shape, pod in examples.items():
+        asleep = "; ".join(f"{', '.join(names[:3])}: {misfit}" for misfit, names in misfits[shape].items())
+        awake = simulation.explain(pod, or_else="there is none")
+        verdicts[shape] = Verdict(findings.FITS_NOWHERE, name=awake, text=asleep or "there is none")
+    otherwise = Verdict(findings.FITS_NOWHERE_UNTOLD)
+    return {pod.key: verdicts.get(shape, otherwise) for pod, shape in zip(pods, shapes, strict=True)}

@@ -1,0 +1,47 @@
+"""What is true of the whole controller: the dashboard's banners, and the warnings of `cba`."""
+
+from collections.abc import Iterator
+
+from cba_controller.model.times import format_time
+from cba_controller.model.verdicts import name_list
+from cba_controller.status.schema import ASLEEP, Banner, CeilingStatus, PowerState, Status
+
+_NOT_ON = (*ASLEEP, PowerState.STOPPING, PowerState.WAKING, PowerState.FAILED)
+
+
+def caveats(status: Status) -> Iterator[Banner]:
+    """Yields what to bear in mind when reading anything else in this status."""
+    if status.dry_run:
+        yield Banner("Dry run", "quiet", "the controller plans, but changes nothing")
+    if status.released:
+        off = [node.name for node in status.nodes if node.state in _NOT_ON]
+        left = f"; not on yet: {name_list(off)}, for which `cba why` gives the cause" if off else ""
+        yield Banner("Released", "warn", f"the controller is halted until `cba release --undo`{left}")
+    if status.config_changed:
+        yield Banner("Config changed", "warn", status.config_changed)
+
+
+def banners(status: Status) -> Iterator[Banner]:
+    """Yields all banners, the most urgent first."""
+    for entry in status.roll.in_progress:
+        if entry.halted:
+            yield Banner("Replacement halted", "bad", entry.detail)
+            break
+    yield from caveats(status)
+    if status.ceilings:
+        over = any(each.on > each.nodes for each in status.ceilings)
+        yield Banner("Ceiling", "warn" if over else "quiet", " ".join(map(ceiling_note, status.ceilings)))
+    if status.trimmed:
+        yield Banner(
+            "Shortened",
+            "quiet",
+            "some details were cut to fit a ConfigMap; the leader's own port has them all",
+        )
+
+
+def ceiling_note(ceiling: CeilingStatus) -> str:
+    """Says what a ceiling allows, and how the cluster stands."""
+    until = f" until {format_time(ceiling.until)}" if ceiling.until else ""
+    over = f", which is {ceiling.on - ceiling.nodes:,} too many" if ceiling.on > ceiling.nodes else ""
+    allowed = f"{ceiling.nodes:,} node{'s' * (ceiling.nodes != 1)}"
+    return f"{ceiling.name} allows at most {allowed} on{until}; on now: {ceiling.on:,}{over}."

@@ -1,0 +1,42 @@
+"""The manual's links and vocabulary."""
+
+import re
+
+import pytest
+
+from tests.support.chart import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+WORDING = [
+    ROOT / "services/controller/cba_controller/model/findings.py",
+    *(ROOT / "services/controller/cba_controller/web/static").glob("*.js"),
+    *(ROOT / "charts").rglob("*.yaml"),
+]
+OTHER_NAMES = (
+    r"set aside|WoL (agent|relay)|Wake-on-LAN (agent|relay)|shutdown agent|disruption budget|missing rights"
+)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    targets = [((page.parent / path) if path else page, anchor) for path, anchor in links]
+    assert [
+        (str(file), anchor)
+        for file, anchor in targets
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ] == []
+
+
+def test_each_thing_has_one_name():
+    found = {
+        file.name: match[0]
+        for file in PAGES + WORDING
+        if (match := re.search(OTHER_NAMES, file.read_text(), re.I))
+    }
+    assert found == {}
