@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tests.support.builders import NOW
 from tests.support.model.faults import hold
 from tests.support.model.ports import Fault
 from tests.support.model.scenarios import Scenario, scripted
@@ -32,8 +33,23 @@ async def test_so_it_is_if_the_step_comes_while_the_request_is_on_its_way():
     assert not scenario.counts["now on"]
 
 
+@pytest.mark.parametrize("step", [-30, -600])
 @scripted
-async def test_so_it_is_by_a_new_leader_whose_clock_is_ahead():
+async def test_a_step_back_gives_no_request_a_longer_life(step):
+    scenario = Scenario()
+    scenario.add()
+    scenario.at(
+        "read pods",
+        when=lambda: scenario.phase() == "stopping",
+        then=lambda: scenario.controllers.step_clock(step),
+    )
+    await scenario.reaches("off")
+    (request,) = scenario.world.oracle.facts["a"].requests
+    assert request.not_after - NOW - scenario.time_of("shutdown") <= 20
+
+
+@scripted
+async def test_a_slow_shutdown_is_waited_out_by_a_new_leader_whose_clock_is_ahead():
     scenario = Scenario()
     scenario.add("a", "original", stop_time=60)
     scenario.controllers.standby.clock_error = 600

@@ -119,6 +119,8 @@ class Drain:
             obstacle = "it has just rebooted"
         elif recent.expired or context.now >= not_after:
             obstacle = "the API server was too slow for it to be recent"
+        elif not_after - context.now > recent.left + 1:
+            obstacle = "the clock has stepped back, so the request would stay valid for too long"
         if obstacle := obstacle or self._objection(node, pods, stage):
             raise Abort(EventReason.CALLED_OFF, f"called off at the last look: {obstacle}")
         return node
