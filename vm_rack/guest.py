@@ -121,6 +121,10 @@ class Guest:
             if event in ("SUSPEND", "WAKEUP"):
                 self.is_suspended = event == "SUSPEND"
                 self._timeline.note(self.name, power="suspended" if self.is_suspended else "on")
+            if event == "WAKEUP":
+                # QEMU stops reading a port once a suspended card refuses a frame. A pause restarts that.
+                self._monitor.execute("stop")
+                self._monitor.execute("cont")
 
         self._tasks.spawn(self._monitor.follow(note))
 

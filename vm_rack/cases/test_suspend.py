@@ -15,17 +15,10 @@ from vm_rack.cache import REPOSITORY
 SLEEP_HOOK = """#!/bin/sh
 if [ "$1" = pre ]; then
     /usr/sbin/ethtool eth0 | sed -n 's/^[[:space:]]*Wake-on: //p' >/dev/ttyS1
-else
-    driver=$(basename "$(readlink /sys/class/net/eth0/device/driver)")
-    modprobe --remove "$driver" && modprobe "$driver"
-    . /rack/network.env
-    ip address add "$ADDRESS" broadcast + dev eth0
-    ip link set eth0 up
-    ip route add default via "$GATEWAY"
 fi
 """
-# Two of QEMU's devices do not survive a resume. The card gets its driver again, and the shared folder is
-# swapped for a copy until the next boot. It is held open meanwhile, so that no watcher sees the gap.
+# QEMU's shared folder does not survive a resume, so it is swapped for a copy until the next boot.
+# It is held open meanwhile, so that no watcher sees the gap.
 MAKE_RESUMABLE = f"""
 set -e
 mkdir -p /lib/systemd/system-sleep /run/rack
