@@ -8,7 +8,7 @@ from tests.support.model.world import PODS_PER_NODE
 class Exemption(StrEnum):
     """What the oracle lets pass, with the most times that 1,000 histories may need it.
 
-    A bound is about 1.5 times the measured rate, or 0.5 for a case that can occur but has not been seen.
+    A bound is about 1.5 times the measured rate, and at least 0.5.
     """
 
     def __new__(cls, text, bound):
@@ -16,32 +16,32 @@ class Exemption(StrEnum):
         member._value_, member.bound = text, bound
         return member
 
-    LOST_PAST_CORDON = "pod lost: bound past the cordon after the last look", 34
-    LOST_TO_UNCORDON = "pod lost: a person uncordoned or deleted the Node at or after the last look", 3
-    LOST_GIVEN_BACK = "pod lost: a shutdown not by our agent took effect after the node was given back", 9
-    LOST_TO_LATE_REQUEST = "pod lost: a request was taken after its deadline", 5
+    LOST_PAST_CORDON = "pod lost: bound past the cordon after the last look", 31
+    LOST_TO_UNCORDON = "pod lost: a person uncordoned or deleted the Node at or after the last look", 9
+    LOST_GIVEN_BACK = "pod lost: a shutdown not by our agent took effect after the node was given back", 4
+    LOST_TO_LATE_REQUEST = "pod lost: a request was taken after its deadline", 2
 
     DEAD_IN_REBOOT = "dead and unmarked: it hung in a reboot after it was given back", 2
     DEAD_OF_LATE_REQUEST = "dead and unmarked: a request was taken after its deadline", 0.5
-    DEAD_WITHOUT_MARKS = "dead and unmarked: a person deleted its Node after the last look", 0.5
+    DEAD_WITHOUT_MARKS = "dead and unmarked: a person deleted its Node after the last look", 1
     DEAD_BY_SLOW_CLOCK = "dead and unmarked: it stopped late, and the leader's clock was behind", 0.5
-    DEAD_GIVEN_UP = "dead and cordoned: the operator gave up on its reboot", 8
-    DEAD_TERMINATED = "dead and cordoned: nothing deleted the Node of a terminated instance", 21
+    DEAD_GIVEN_UP = "dead and cordoned: the operator gave up on its reboot", 7
+    DEAD_TERMINATED = "dead and cordoned: nothing deleted the Node of a terminated instance", 25
 
-    GIVEN_BACK_WHILE_STOPPING = "given back while stopping: it has no agent of ours to ask", 17
-    GIVEN_BACK_AFTER_LATE_REQUEST = "given back while stopping: a request was taken after its deadline", 1
-    START_WHILE_OUT_OF_REACH = "start sent while stopping: it was cut off from the network", 9
+    GIVEN_BACK_WHILE_STOPPING = "given back while stopping: it has no agent of ours to ask", 11
+    GIVEN_BACK_AFTER_LATE_REQUEST = "given back while stopping: a request was taken after its deadline", 0.5
+    START_WHILE_OUT_OF_REACH = "start sent while stopping: it was cut off from the network", 5
     START_AFTER_LATE_REQUEST = "start sent while stopping: a request was taken after its deadline", 0.5
 
-    CARD_FAILS_AFTER_CHECK = "powered off: its card failed after it was checked", 9
-    RELAY_LOST_UNSEEN = "powered off: its last relay had gone, which did not show yet", 6
-    LAGGING_WATCH = "eviction or wake just after its phase ended, which a lagging watch hid", 17
-    WAKE_OF_DOWN_NODE = "wake outside the phase waking: `cba on` named a node that was merely down", 40
+    CARD_FAILS_AFTER_CHECK = "powered off: its card failed after it was checked", 10
+    RELAY_LOST_UNSEEN = "powered off: its last relay had gone, which did not show yet", 9
+    LAGGING_WATCH = "eviction or wake just after its phase ended, which a lagging watch hid", 5
+    WAKE_OF_DOWN_NODE = "wake outside the phase waking: `cba on` named a node that was merely down", 20
     WAKE_ON_STALE_CACHE = "wake resent on a cache known to be stale", 0.5
-    SLOT_OF_REFUSED_NODE = "one drain more at once: the API server refused to change the other node", 15
-    COUNT_AFTER_LOST_STATE = "a limit or a successor miscounted after the state ConfigMap was lost", 27
+    SLOT_OF_REFUSED_NODE = "one drain more at once: the API server refused to change the other node", 32
+    COUNT_AFTER_LOST_STATE = "a limit or a successor miscounted after the state ConfigMap was lost", 8
     BACK_OFF_BY_ANOTHER_CLOCK = "back-off cut short: the next leader's clock differed", 1
-    REGISTERED_AGAIN = "a deleted Node that registered again looked like a successor", 96
+    REGISTERED_AGAIN = "a deleted Node that registered again looked like a successor", 85
 
 
 def over_their_bounds(counts, histories):
