@@ -66,6 +66,7 @@ class Guest:
         self.is_suspended = False
         self.packets_heard = 0
         self.shuts_down_gracefully = False
+        self._kubelet_extras: dict[str, str] = {}
         self._pods = f"10.244.{number}.0/24"
         self._directory = RUN / name
         self._wake_flags = self._directory / "wake-flags"
@@ -145,6 +146,12 @@ class Guest:
             await self.run("systemctl restart kubelet")
         await eventually(logind_agrees, 300)
 
+    async def restart_kubelet_with(self, **settings: str) -> None:
+        """Restarts the kubelet with these settings in place of any that were added before."""
+        self._kubelet_extras = settings
+        self._write_kubelet_config()
+        await self.run("systemctl restart kubelet")
+
     def _write_kubelet_config(self) -> None:
         grace_s = SHUTDOWN_GRACE_S if self.shuts_down_gracefully else 0
         config = {
@@ -161,7 +168,7 @@ class Guest:
             "localStorageCapacityIsolation": False,
             "evictionHard": {},
         }
-        (self.shared / "kubelet.json").write_text(json.dumps(config))
+        (self.shared / "kubelet.json").write_text(json.dumps(config | self._kubelet_extras))
 
     async def _run(self) -> None:
         log = RUN / f"logs/{self.name}-qemu.log"

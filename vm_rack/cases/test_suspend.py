@@ -38,11 +38,14 @@ async def suspending_worker(product, worker):
         )
         await product.wait_for_controller()
 
+    # As docs/power.md advises. By default a kubelet takes up to 10 s to report that it is back.
+    await worker.restart_kubelet_with(nodeStatusUpdateFrequency="2s", nodeStatusReportFrequency="5m")
     await worker.run(MAKE_RESUMABLE)
     worker.watch_for_suspends()
     await set_sleep_mode("suspend")
     yield worker
     await shell.run(f"kubectl annotate node {worker.name} {keys.SUSPEND_FAILED}-")
+    await worker.restart_kubelet_with()
     await set_sleep_mode("poweroff")
 
 
