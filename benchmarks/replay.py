@@ -27,7 +27,7 @@ from cba_sandbox.rights import least_rights_token
 
 DAY = 86400
 BOOT_S = 120
-TIMERS = ("cooldown", "boot_cooldown", "unneeded_for")
+TIMERS = ("cooldown", "boot_cooldown", "unneeded_for", "shutdown_settle_time")
 MOST_APART = 0.05
 _SAMPLE_S = 0.05
 
@@ -81,10 +81,13 @@ async def replay(
         with Controller(rack, await least_rights_token(rack.api), settings) as controller:
             await controller.start()
             seconds, last = 0.0, time.monotonic()
-            async with asyncio.TaskGroup() as group:
+            finished: set[str] = set()  # By name, as a pod that has ended may be deleted.
+            longest = 2 * max(job.submit + job.duration for job in jobs)
+            async with asyncio.timeout(longest), asyncio.TaskGroup() as group:
                 group.create_task(submit(rack, jobs))
-                while sum(map(is_finished, rack.pods())) < len(jobs):
+                while len(finished) < len(jobs):
                     await asyncio.sleep(_SAMPLE_S)
+                    finished.update(pod["metadata"]["name"] for pod in rack.pods() if is_finished(pod))
                     seconds += (len(machines) - len(rack.off())) * (time.monotonic() - last)
                     last = time.monotonic()
         if rack.lost_pods:
