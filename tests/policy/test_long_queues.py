@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from benchmarks.scale_queue import QUEUES, cluster, measure
 from cba_controller.app.logs import FLOOD, REPORTED_OF_A_FLOOD, PlanLogger
 from cba_controller.model import EventReason, Reason
-from tests.support.builders import NOW, a_pod, a_sleeper, a_snapshot
+from tests.support.builders import NOW, a_node, a_pod, a_sleeper, a_snapshot
 from tests.support.planning import decide, wakes
 
 
@@ -59,3 +59,12 @@ def test_a_flood_of_pods_raises_few_events_and_a_newcomer_still_gets_its_own():
 
     logger.follow(decide(a_snapshot(a_sleeper(), pods=[*queue, a_pod("late", cpu=5)])), NOW + 61)
     assert [event.pod.name for event in reported[REPORTED_OF_A_FLOOD:]] == ["late"]
+
+
+def test_a_pod_that_fits_nowhere_is_not_told_again_for_each_node_that_goes():
+    reported = []
+    logger = PlanLogger(reported.append, dry_run=False)
+    for now, nodes, told in ((0, 3, 1), (60, 2, 1), (700, 1, 2)):
+        rack = [a_sleeper("asleep"), *(a_node(f"n{n}") for n in range(nodes))]
+        logger.follow(decide(a_snapshot(*rack, pods=[a_pod("huge", memory=99)])), now)
+        assert sum(event.what is EventReason.NO_WAKE for event in reported) == told

@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping
 
 import structlog
 
-from cba_controller.model import ActionKind, Event, EventReason, Plan, Reason, Verdict
+from cba_controller.model import ActionKind, Event, EventReason, Plan, Reason, Verdict, findings
 
 log = structlog.get_logger()
 
 _RETELL_AFTER = 30
 """An Event whose facts alone have changed is reported again at most this often."""
+_RETELL_UNPLACED_AFTER = 600
+"""The same for a pod that fits nowhere, whose facts change with every node that comes or goes."""
 FLOOD = 200
 REPORTED_OF_A_FLOOD = 10
 """If one plan has news of one reason for more than FLOOD pods, only the last so many are reported."""
@@ -75,7 +77,7 @@ class PlanLogger:
             last = self._told.get(key)
             if key in told:
                 continue
-            if last and (last[0] == event.message or abs(now - last[1]) < _RETELL_AFTER):
+            if last and (last[0] == event.message or abs(now - last[1]) < _pause(last[0], event.message)):
                 told[key] = last
                 continue
             told[key] = (event.message, now)
@@ -93,6 +95,13 @@ class PlanLogger:
         for name, verdict in plan.nodes.items():
             if verdict.reason is not before.get(name) and verdict.reason is not Reason.IN_PROGRESS:
                 log.info("decided", node=name, **_facts(verdict))
+
+
+def _pause(told: str | Verdict, news: str | Verdict) -> float:
+    still_unplaced = all(
+        isinstance(each, Verdict) and each.finding is findings.FITS_NOWHERE for each in (told, news)
+    )
+    return _RETELL_UNPLACED_AFTER if still_unplaced else _RETELL_AFTER
 
 
 def _facts(verdict: Verdict) -> dict[str, str]:
