@@ -214,7 +214,6 @@ Period = Annotated[Duration, Field(gt=0)]
 Seconds = Annotated[float, Field(ge=0, le=LONGEST_DURATION), BeforeValidator(_seconds)]
 """A duration for a key whose name gives the unit, so that a bare number is allowed."""
 Amount = Annotated[float, Field(ge=0), BeforeValidator(_number)]
-"""More than any one machine draws. The bound keeps the sum of the energy saved finite."""
 Watts = Annotated[float, Field(ge=0, le=MAX_WATTS), BeforeValidator(_number)]
 Percent = Annotated[float, Field(ge=0, le=100), BeforeValidator(_percent)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]

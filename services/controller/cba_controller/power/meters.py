@@ -93,10 +93,8 @@ class Meters:
 
     def known(self, node: Node) -> tuple[Draw, str]:
         """Returns what the machine draws, and why its meter last failed, if it did."""
-        record = self._records.get(node.name)
-        if record and record.uid == node.uid:
-            return record.draw, record.problem
-        return Draw.stored(node.annotations), ""
+        record = self._record_of(node)
+        return record.draw, record.problem
 
     @contextlib.contextmanager
     def giving_way(self, name: str) -> Iterator[None]:
