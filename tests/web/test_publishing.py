@@ -183,6 +183,24 @@ async def test_an_unreadable_status_names_the_cause_and_a_leader_replaces_it(api
     assert (await read_status(kube)).controller == "controller-a"
 
 
+async def test_a_damaged_ledger_is_named_and_the_totals_are_kept(api, kube):
+    replica = TrackedReplica()
+    await replica.sees(RACK)
+    before = await replica.sees(RACK, after=HOUR)
+    await write_status(kube, replace(before, controller="gone"))
+    damaged = {"binaryData": {"ledger.json.gz": base64.b64encode(b"text").decode()}}
+    await api.patch("ConfigMap", STATUS_NAME, damaged)
+
+    successor = TrackedReplica()
+    with capture_logs() as logs:
+        async with running(successor, kube):
+            await eventually(lambda: successor.tracker.resumed)
+            after = await successor.sees(RACK)
+
+    assert ["ledger.json.gz" in each["cause"] for each in logs] == [True]
+    assert after.savings.machine_hours == before.savings.machine_hours > 0
+
+
 async def test_a_write_from_an_old_reading_is_refused(kube):
     status = await TrackedReplica().sees(RACK)
     version = await write_status(kube, status)

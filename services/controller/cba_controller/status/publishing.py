@@ -78,6 +78,8 @@ class Publisher:
             self._stored, self._change_key = await fetch_status(self._api), None
             self._seen = None
         if not self._loaded:
+            if cause := self._stored.unreadable_ledger:
+                log.warning("the savings by day are lost, and are estimated from the totals", cause=cause)
             self._tracker.resume(self._stored.status, self._stored.ledger)
             self._loaded = True
         current = await self._tracker.status()

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import contextlib
 import gzip
 import zlib
 from collections.abc import Iterator
@@ -33,6 +32,8 @@ class StoredStatus(NamedTuple):
     status: Status | None = None
     unreadable: str = ""
     ledger: Ledger | None = None
+    """Without one, the days are estimated from the status's totals."""
+    unreadable_ledger: str = ""
 
 
 class _Metadata(Wire, frozen=True):
@@ -105,12 +106,14 @@ def _unpack(body: bytes) -> StoredStatus:
         status = Status.decode(text) if text else None
     except _DAMAGE as error:
         return StoredStatus(version, unreadable=f"ConfigMap {STATUS_NAME} cannot be read: {error}")
-    # Without its ledger, the days are made anew from the totals.
-    with contextlib.suppress(KeyError, *_DAMAGE):
-        return StoredStatus(
-            version, status, ledger=Ledger.decode(gzip.decompress(files[LEDGER_KEY]).decode())
-        )
-    return StoredStatus(version, status)
+    if LEDGER_KEY not in files:
+        return StoredStatus(version, status)
+    try:
+        ledger = Ledger.decode(gzip.decompress(files[LEDGER_KEY]).decode())
+    except _DAMAGE as error:
+        problem = f"{LEDGER_KEY} in ConfigMap {STATUS_NAME} cannot be read: {error}"
+        return StoredStatus(version, status, unreadable_ledger=problem)
+    return StoredStatus(version, status, ledger=ledger)
 
 
 async def fetch_status(api: Api) -> StoredStatus:
