@@ -21,6 +21,8 @@ from tests.support.sandbox_waiting import consistently, eventually
 from tests.support.scenes import annotations, forget_leader, phase, published, run_on, told
 
 NUT = Path("/lib/nut")
+OWN_RUN = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs run /run && exec "$@"', "sh"]
+"""Whatever its settings, upsmon keeps its pid in /run, and will not start if that pid is in use."""
 
 
 @pytest.fixture
@@ -109,7 +111,7 @@ async def test_force_asks_before_it_stops_a_job(rack, api, start_controller, cba
     await eventually(lambda: phase(rack, "a") == "off")
 
 
-@needs(str(NUT / "upsmon"), str(NUT / "upsd"))
+@needs(str(NUT / "upsmon"), str(NUT / "upsd"), "unshare", "mount")
 async def test_the_ups_recipe(rack, api, start_controller, tmp_path):
     await with_a_relay(rack, "a", "b", "c")
     await run_on(rack, "a", "train", make=workloads.job)
@@ -133,7 +135,7 @@ async def test_the_ups_recipe(rack, api, start_controller, tmp_path):
 
     with contextlib.closing(ProcessGroup()) as nut:
         for program, *options in (("dummy-ups", "-a", "ups"), ("upsd",), ("upsmon", "-p")):
-            command = [NUT / program, *options, "-D", "-u", user]
+            command = [*(OWN_RUN if program == "upsmon" else ()), NUT / program, *options, "-D", "-u", user]
             nut.start(command, tmp_path / f"{program}.log", environment(env))
             await eventually(lambda: (tmp_path / "dummy-ups-ups").exists())
         for status, on in (("OB", {"a", "c"}), ("OB LB", set()), ("OL", {"a", "b", "c"})):
