@@ -40,6 +40,8 @@ log = structlog.get_logger()
 _FIRST_DISCOVERY_WAIT = 6
 _REST, _REST_AT_START = 2, 10
 """As multiples of a plan's time. At the start, every agent's first answer is a change."""
+_LONGEST_GIVING_WAY = 1
+"""A plan of wakes beside a whole plan would slow both, so it waits up to this long, but not for a new pod."""
 _FREES_NO_NODE = (ActionKind.TAINT, ActionKind.UNTAINT, ActionKind.TIDY, ActionKind.END_ROLL)
 
 
@@ -126,6 +128,7 @@ class Loop:
         self._discovered = asyncio.Event()
         self._scale_down_due = asyncio.Event()
         self._planning_wakes = asyncio.Lock()
+        self._gives_way_until = -math.inf
         self._orders: Hashable = None
         self._scale_up: tuple[Snapshot, Plan] | None = None
         self._scale_down: tuple[Plan, Snapshot] | None = None
@@ -213,7 +216,10 @@ class Loop:
             )
             await self._clock.wait(changed, min(quiet, deadline - self._clock.now()))
             await self._clock.sleep(self._timings.debounce)
-            while self._clock.monotonic() < ended + rest and not self._has_other_pending_pods():
+            while (
+                self._clock.monotonic() < max(ended + rest, self._gives_way_until)
+                and not self._has_other_pending_pods()
+            ):
                 await self._clock.sleep(self._timings.debounce)
 
     def _has_other_pending_pods(self) -> bool:
@@ -226,8 +232,10 @@ class Loop:
         while True:
             self._scale_down_due.clear()
             began, deadline = self._clock.monotonic(), math.inf
+            self._gives_way_until = began + _LONGEST_GIVING_WAY
             with _surviving("power-offs"):
                 deadline = (await self._plan_scale_down()).next_deadline
+            self._gives_way_until = -math.inf
             await self._clock.sleep(max(self._timings.debounce, self._clock.monotonic() - began))
             quiet = 2 * self._config.poll_interval
             await self._clock.wait(self._scale_down_due, min(quiet, deadline - self._clock.now()))

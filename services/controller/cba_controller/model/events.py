@@ -48,7 +48,7 @@ class EventReason(StrEnum):
         return self.endswith(("Failed", "Halted", "Malformed", "Deleted", "Nothing"))
 
 
-class Event(Struct, frozen=True):
+class Event(Struct, frozen=True, gc=False):
     """Something to tell the operator, about a node or else about a pod."""
 
     what: EventReason

@@ -1,6 +1,5 @@
 """Kubernetes objects, cut down to what decisions need. Times are Unix seconds."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
@@ -101,7 +100,7 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def is_workload(self) -> bool:
         """Whether it must leave before the power goes, which DaemonSet and mirror pods need not."""
-        return not self.mirror and self.owner_kind != "DaemonSet"
+        return not (self.mirror or (self.owner and self.owner.kind == "DaemonSet"))
 
     @property
     def is_instance_manager(self) -> bool:
@@ -130,11 +129,11 @@ class NodePods(Struct, frozen=True, gc=False):
 
 def total_requests(pods: Iterable[Pod]) -> Resources:
     """Returns the sum of the pods' requests."""
-    total: Counter[str] = Counter()
+    total: dict[str, int] = {}
     for pod in pods:
         for resource, amount in pod.needs.requests.items():
-            total[resource] += amount
-    return dict(total)
+            total[resource] = total.get(resource, 0) + amount
+    return total
 
 
 class PodDisruptionBudget(Struct, frozen=True, gc=False):

@@ -52,6 +52,9 @@ class PlanContext:
     next_deadline: float = math.inf
     events: list[Event] = field(default_factory=list)
     conditions: list[ConditionChange] = field(default_factory=list)
+    waiting_pods: list[Pod] | None = None
+    """The pods with no node that are demand. Several sources ask, and the first one finds them."""
+    _utilization: dict[str, float] = field(default_factory=dict)
     _budgets: dict[tuple[str, int], Sequence[PodDisruptionBudget]] = field(default_factory=dict)
 
     def requeue_at(self, moment: float) -> None:
@@ -243,12 +246,11 @@ class PlanContext:
 
     def utilization(self, node: Node) -> float:
         """Returns the largest share of the node's CPU, memory or devices that its workload requests."""
-        requests = self.snapshot.on(node.name).workload_requests
-        return max(
-            (
+        if node.name not in self._utilization:
+            shares = (
                 amount / node.allocatable[resource]
-                for resource, amount in requests.items()
+                for resource, amount in self.snapshot.on(node.name).workload_requests.items()
                 if node.allocatable.get(resource) and (resource in (CPU, MEMORY) or is_device(resource))
-            ),
-            default=0,
-        )
+            )
+            self._utilization[node.name] = max(shares, default=0)
+        return self._utilization[node.name]

@@ -72,6 +72,7 @@ def plan_scale_up(
     bound = list(explain.explain_bound_pods(context, wakes.admission))
     sleepers = {node.name: snapshot.wiring_of(node.name) for node in context.powered_down}
     pods = wakes.pods
+    of_pods, told = pods.explain()
     remembered = WakeMemory(
         pods.woken_for, context.rollouts.memory, sleepers, pods.losses.memory, pods.guesses.memory
     )
@@ -81,11 +82,11 @@ def plan_scale_up(
         nodes,
         {
             **dict(explain.explain_unjudged_pods(context)),
-            **wakes.pods.verdicts,
+            **of_pods,
             **{pod.key: verdict for pod, verdict in bound},
         },
         events=(
-            *wakes.pods.events(),
+            *told,
             *starmap(explain.pod_event, bound),
             *explain.deleted_sleepers(context),
             *context.events,

@@ -1,7 +1,7 @@
 """Finds machines for the pods that need room."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from cba_controller.lifecycle.awake import as_awake, edits_to_undo
@@ -17,6 +17,8 @@ from cba_controller.policy.scale_up.sources import why_no_demand
 from cba_controller.policy.scale_up.unplaced import explain_unplaced
 from cba_controller.policy.unhelpful import workload_of
 from cba_controller.scheduling.simulation import Simulation
+
+_NEED_NO_EVENT = (Reason.HAS_ROOM, Reason.DISABLED)
 
 
 class PodPlacement:
@@ -51,55 +53,51 @@ class PodPlacement:
                     refused_by[pod.key] = name
                 else:
                     self._assign(pod, name)
-        unplaced = [pod for pod in unplaced if pod.key not in self._placed]
-        self._hold_back_misjudged(unplaced)
-        for pod in unplaced if self.losses.memory else ():
+        self._hold_back_misjudged(self._unjudged(pod for pod in unplaced if pod.uid in self.woken_for))
+        for pod in self._unjudged(unplaced) if self.losses.memory else ():
             if verdict := self.losses.verdict(pod):
                 self._placed[pod.key] = verdict
         understood: list[Pod] = []
         puzzling: list[Pod] = []
-        for pod in unplaced:
-            if pod.key not in self._placed:
-                (puzzling if pod.key in refused_by or self.guesses.unhelpful_to(pod) else understood).append(
-                    pod
-                )
+        for pod in self._unjudged(unplaced):
+            is_puzzling = (refused_by and pod.key in refused_by) or self.guesses.unhelpful_to(pod)
+            (puzzling if is_puzzling else understood).append(pod)
         if understood:
             puzzling += self._wake_for(understood, demand.trigger)
         if puzzling:
             self._guess_for(puzzling, demand, refused_by)
-        if unplaced and (nowhere := [pod for pod in demand.pods if pod.key not in self._placed]):
+        if unplaced and (nowhere := self._unjudged(demand.pods)):
             self._placed |= explain_unplaced(
                 self._context, self._pool, self._simulation, self._coming, nowhere
             )
+
+    def _unjudged(self, pods: Iterable[Pod]) -> list[Pod]:
+        return [pod for pod in pods if pod.key not in self._placed]
 
     @property
     def placed(self) -> Mapping[str, Verdict]:
         """Where each pod of a demand is expected, or why nowhere, by `namespace/name`."""
         return self._placed
 
-    @cached_property
-    def verdicts(self) -> dict[str, Verdict]:
-        """A verdict for each pod that is gated or that the scheduler has turned away, once all are placed."""
-        config = self._context.config
+    def explain(self) -> tuple[dict[str, Verdict], list[Event]]:
+        """Returns a verdict for each pod that is gated or turned away, and the Events that tell those pods.
+
+        Call it once all demand is served.
+        """
+        context, verdicts, events = self._context, {}, []
         switched_off = (
             None
-            if config.pending_pods.enabled
+            if context.config.pending_pods.enabled
             else Verdict(findings.SETTING_IS_OFF, name="pendingPods.enabled")
         )
-        return {
-            pod.key: switched_off or why_no_demand(pod, self._context) or self._placed[pod.key]
-            for pod in self._context.snapshot.unbound
-            if (pod.unschedulable or pod.gated) and pod.deleted_at is None
-        }
-
-    def events(self) -> Iterator[Event]:
-        """Yields for each waiting pod whether it wakes a machine, or why not."""
-        for pod in self._context.snapshot.unbound:
-            verdict = self.verdicts.get(pod.key)
-            if not verdict or verdict.finding is findings.FITS_NOWHERE_UNTOLD:
-                continue
-            if verdict.reason not in (Reason.HAS_ROOM, Reason.DISABLED):
-                yield pod_event(pod, verdict)
+        for pod in context.snapshot.unbound:
+            if (pod.unschedulable or pod.gated) and pod.deleted_at is None:
+                key = pod.key
+                verdicts[key] = verdict = switched_off or why_no_demand(pod, context) or self._placed[key]
+                finding = verdict.finding
+                if finding is not findings.FITS_NOWHERE_UNTOLD and finding.reason not in _NEED_NO_EVENT:
+                    events.append(pod_event(pod, verdict))
+        return verdicts, events
 
     @cached_property
     def _simulation(self) -> Simulation:
@@ -116,6 +114,8 @@ class PodPlacement:
 
     def _place_as_before(self, pod: Pod) -> bool:
         """Keeps a pod on the machine that it was given, since a new packing could ask for one more."""
+        if not pod.nominated_node and pod.uid not in self.woken_for:
+            return False
         node, _ = self.woken_for.get(pod.uid, ("", 0))
         if self._context.phase.get(pod.nominated_node) is Phase.ON:
             node = pod.nominated_node
@@ -159,8 +159,6 @@ class PodPlacement:
         context, simulation = self._context, self._simulation
         by_node: dict[str, list[tuple[Pod, float]]] = defaultdict(list)
         for pod in pods:
-            if pod.uid not in self.woken_for:
-                continue
             name, chosen_at = self.woken_for[pod.uid]
             node = context.snapshot.nodes.get(name)
             if node and name not in self._coming and node.marks.state.booted_at < chosen_at:

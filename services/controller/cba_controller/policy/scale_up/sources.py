@@ -98,7 +98,10 @@ def pending_pods(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
 
 
 def _waiting_pods(context: PlanContext) -> list[Pod]:
-    return [p for p in context.snapshot.unbound if p.deleted_at is None and not why_no_demand(p, context)]
+    if context.waiting_pods is None:
+        pods = context.snapshot.unbound
+        context.waiting_pods = [p for p in pods if p.deleted_at is None and not why_no_demand(p, context)]
+    return context.waiting_pods
 
 
 def provisioning_requests(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:

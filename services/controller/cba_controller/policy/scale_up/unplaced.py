@@ -1,7 +1,7 @@
 """Says why a pod has no place, on a node that is in service or on a machine that can be woken."""
 
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from itertools import islice
 
 from cba_controller.lifecycle.awake import as_awake
@@ -26,11 +26,15 @@ def explain_unplaced(
     capped = pool.kept_off_by_ceilings()
     verdicts = _fits_on_one_of(context, pool, capped, pods)
     # The pods that a drain is about to evict would only be found to fit where they are.
-    pending = [pod for pod in pods if not pod.node and pod.key not in verdicts]
     if len(absent) > len(capped):
+        pending = [pod for pod in _without(verdicts, pods) if not pod.node]
         verdicts |= _fits_on_one_of(context, pool, absent, pending)
     sleepers = [node for node in context.powered_down if node.name not in coming]
-    return verdicts | _causes(simulation, sleepers, [pod for pod in pods if pod.key not in verdicts])
+    return verdicts | _causes(simulation, sleepers, _without(verdicts, pods))
+
+
+def _without(verdicts: Mapping[str, Verdict], pods: Sequence[Pod]) -> Sequence[Pod]:
+    return [pod for pod in pods if pod.key not in verdicts] if verdicts else pods
 
 
 def _fits_on_one_of(
