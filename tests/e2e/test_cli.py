@@ -40,11 +40,12 @@ async def test_a_viewer_in_another_namespace_sees_why(rack, api, start_controlle
         await kubeconfig_for(rack.plane, api, rack.directory, "cli-viewer", ["get", "list", "watch"]),
     )
 
-    rows = {line.split()[0]: line for line in (await cba(*viewer, "status")).output.splitlines() if line}
+    status = (await cba(*viewer, "status")).output
+    rows = {line.split()[0]: line for line in status.splitlines() if line}
     assert rows["a"].split()[1] == "on"
     assert "PodKeepsItOn" in rows["a"]
     assert "FitsNowhere" in rows["default/huge"]
-    assert "machine-hours" in rows["Saved"]
+    assert "0.00 machine-hours" in status
     assert "default/bare" in (await cba("why", "a", *viewer)).output
     assert json.loads((await cba("why", "pod/huge", "-ojson", *viewer)).output)["reason"] == "FitsNowhere"
 

@@ -8,7 +8,8 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from cba_controller.app import main
+from cba_controller.app import settings
+from cba_controller.app.flags import parse_arguments
 from cba_controller.model import keys
 from cba_sandbox import agents
 from cba_sandbox.processes import environment, own_command
@@ -57,11 +58,11 @@ def test_it_ends_with_a_message_and_no_traceback(tmp_path, args, code, text):
 def test_the_terminators_flags_or_the_environment_need_no_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     flags = ["-concurrent.terminations=3", "--wait.interval", "2m", "--update.interval=30s", "-dry-run=false"]
-    config = main.load(main.parse_arguments(flags)).config
+    config = settings.load(parse_arguments(flags)).config
     assert (config.replacement.max_concurrent, config.replacement.wait_interval) == (3, 120)
     assert (config.poll_interval, config.dry_run) == (30, False)
     monkeypatch.setenv("CBA_MIN_NODES", "4")
-    assert main.load(main.parse_arguments([])).config.min_nodes == 4
+    assert settings.load(parse_arguments([])).config.min_nodes == 4
 
 
 async def test_missing_rights_are_listed_at_start(api, start_controller):

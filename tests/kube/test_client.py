@@ -1,7 +1,10 @@
+import asyncio
 import json
+import re
 import sys
 from datetime import UTC, datetime, timedelta
 
+import aiohttp
 import pytest
 
 from cba_controller.kube import client as client_module
@@ -169,6 +172,31 @@ async def test_a_list_is_read_page_by_page(client, api, monkeypatch):
         return [len(page.items) async for page in client.pages(NODES.path(), may_lag=True)] == [2, 2, 1]
 
     await eventually(paged_from_the_watch_cache)
+
+
+async def test_the_next_page_is_asked_for_before_this_one_is_read(client, api, monkeypatch):
+    monkeypatch.setattr(client_module, "PAGE_SIZE", 1)
+    for name in "abc":
+        await api.create(node_manifest(name))
+    calls, read, calls_when_read = record_calls(client), aiohttp.StreamReader.read, []
+
+    async def read_late(stream):
+        await asyncio.sleep(0.2)
+        calls_when_read.append(len(calls))
+        return await read(stream)
+
+    monkeypatch.setattr(aiohttp.StreamReader, "read", read_late)
+    assert [node.name for node in await client.collect(NODES.path(), decode_node)] == list("abc")
+    assert calls_when_read[0] == 2
+
+
+async def test_a_list_whose_metadata_comes_last_is_paged_too(client, api, monkeypatch):
+    """That of a custom resource does."""
+    monkeypatch.setattr(client_module, "PAGE_SIZE", 1)
+    monkeypatch.setattr(client_module, "_EARLY_TOKEN", re.compile(b"never"))
+    for name in "abc":
+        await api.create(node_manifest(name))
+    assert [node.name for node in await client.collect(NODES.path(), decode_node)] == list("abc")
 
 
 async def test_a_call_that_gets_no_answer_ends(connect_as, proxy):

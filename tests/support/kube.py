@@ -88,11 +88,12 @@ async def _may(api, account, right, namespace):
 
 def record_calls(client):
     """A list that gains the method and path of each of the client's calls, watches aside."""
-    calls, request = [], client.request
+    calls, send = [], client._transport.send
 
-    def recording(method, path, *arguments, **options):
-        calls.append((method, path))
-        return request(method, path, *arguments, **options)
+    def recording(method, path, query, *arguments):
+        if "watch" not in query:
+            calls.append((method, path))
+        return send(method, path, query, *arguments)
 
-    client.request = recording
+    client._transport.send = recording
     return calls

@@ -1,11 +1,9 @@
 """Puts the controller together, and leads whenever it holds the Lease."""
 
 import asyncio
-import gc
 import os
 import secrets
 import socket
-import sys
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 
@@ -15,6 +13,7 @@ from cba_controller.app.clock import SystemClock
 from cba_controller.app.config_watch import ConfigFile, watch_config
 from cba_controller.app.loop import Dependencies, Loop
 from cba_controller.app.sinks import Sinks
+from cba_controller.app.tuning import tune_interpreter
 from cba_controller.cloud.aws import Aws
 from cba_controller.config.schema import Config
 from cba_controller.config.values import matches_any
@@ -37,18 +36,13 @@ from cba_controller.web.server import serve
 log = structlog.get_logger()
 
 _CHECK_EVERY = 1
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 5000
-_THREAD_TURN = 0.001
-"""While a thread plans, each callback of the event loop may wait this long. Python's default is 5 ms."""
 
 
 async def run(
     config: Config, strategies: Sequence[Strategy], api: Api, file: ConfigFile | None = None
 ) -> None:
     """Runs the controller until it is cancelled."""
-    sys.setswitchinterval(_THREAD_TURN)
-    gc.freeze()  # The libraries stay for good, so no collection need look at them again.
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    tune_interpreter()
     pod_name = os.environ.get("CBA_POD_NAME") or socket.gethostname()
     identity = f"{pod_name}_{secrets.token_hex(4)}"
     tracker, changed = StatusTracker(config, identity), asyncio.Event()
@@ -128,7 +122,10 @@ async def _watch_health(tracker: StatusTracker, cache: Cache, config: Config) ->
             tracker.stale = stale
             if not (tracker.leading or (config.dry_run and synced.done())):
                 tracker.beat()
-            await asyncio.sleep(_CHECK_EVERY if synced.done() else _CHECK_EVERY / 10)
+            # The first plan follows the sync at once, and must not be taken for a stale one.
+            await (
+                asyncio.sleep(_CHECK_EVERY) if synced.done() else asyncio.wait([synced], timeout=_CHECK_EVERY)
+            )
     finally:
         synced.cancel()
 

@@ -2,18 +2,20 @@
 
 import asyncio
 import contextlib
+import re
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
 from msgspec import Raw, field
 
-from cba_controller.kube.credentials import in_cluster, load_service_account, one_line
+from cba_controller.kube.credentials import Credentials, CredentialsLoader, one_line
 from cba_controller.kube.decode.wire import Json, Wire, parse
-from cba_controller.kube.kubeconfig import Kubeconfig
+from cba_controller.kube.kubeconfig import credentials_loader
 from cba_controller.kube.resources import Resource
 from cba_controller.kube.transport import Guard, Query, Transport
 from cba_controller.model import ApiUnreachable, ClusterError, Conflict
@@ -24,6 +26,10 @@ PAGE_TIMEOUT_S = 65.0
 PAGE_SIZE = 500
 _FROM_WATCH_CACHE = {"resourceVersion": "1", "resourceVersionMatch": "NotOlderThan"}
 """Accepts any version. So does version 0, but the server then ignores `limit`."""
+_EARLY_TOKEN = re.compile(rb'\{[^{]*"metadata":\{[^{}]*"continue":"([\w=-]+)"')
+"""Matches a list whose `metadata` comes before its items, as it does for the built-in kinds."""
+_WATCH_BYTES_PER_TURN = 256 * 1024
+"""A burst of events is read in turns of this size, between which the event loop is free."""
 _CONCURRENT_CALLS = 48
 """Well under the pool's 100 connections, which leaves room for the watches and the Lease."""
 
@@ -76,6 +82,17 @@ class Page(Wire):
 
     metadata: _ListMetadata = _ListMetadata()
     items: list[Raw] | None = None
+
+
+class _PageOnItsWay(NamedTuple):
+    early_token: asyncio.Future[str]
+    page: asyncio.Task[Page]
+
+    async def continue_token(self) -> str:
+        """Returns the token for the next page as soon as it is known, or "" if this is the last."""
+        either: list[asyncio.Future[Any]] = [self.early_token, self.page]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        return self.early_token.result() if self.early_token.done() else self.page.result().metadata.next
 
 
 def read_answer(raw: Json, decode: Callable[[Json], _T]) -> _T:
@@ -137,9 +154,12 @@ class Api:
             contextlib.nullcontext() if urgent else self._call_slots,
             await self._transport.send(method, path, query or {}, body, guard) as response,
         ):
-            await _raise_for_status(response)
-            self._date = response.headers.get("Date", "")
+            await self._accept(response)
             return await response.read()
+
+    async def _accept(self, response: aiohttp.ClientResponse) -> None:
+        await _raise_for_status(response)
+        self._date = response.headers.get("Date", "")
 
     async def find(self, path: str, **options: Any) -> bytes | None:
         """GETs a path, with the options of `request`. Returns None if it is not found."""
@@ -169,25 +189,39 @@ class Api:
     async def pages(
         self, path: str, query: Query | None = None, *, may_lag: bool = False
     ) -> AsyncIterator[Page]:
-        """Yields a list page by page, and fetches the next page while the caller works on this one.
+        """Yields a list page by page. The server writes each page while the one before is still on its way.
 
         With `may_lag` the list comes from the server's watch cache, which spares etcd but can be behind.
         """
 
-        async def fetch(position: Query) -> Page:
+        def fetch(position: Query) -> _PageOnItsWay:
+            token = asyncio.get_running_loop().create_future()
             paging = {**(query or {}), "limit": str(PAGE_SIZE), **position}
-            body = await self.request("GET", path, query=paging, timeout=PAGE_TIMEOUT_S)
-            return read_answer(body, lambda raw: parse(raw, Page))
+            return _PageOnItsWay(token, asyncio.create_task(self._fetch_page(path, paging, token)))
 
-        page = await fetch(_FROM_WATCH_CACHE if may_lag else {})
-        while page.metadata.next:
-            next_page = asyncio.create_task(fetch({"continue": page.metadata.next}))
-            try:
-                yield page
-                page = await next_page
-            finally:
-                next_page.cancel()
-        yield page
+        coming = deque([fetch(_FROM_WATCH_CACHE if may_lag else {})])
+        try:
+            while coming:
+                if token := await coming[0].continue_token():
+                    coming.append(fetch({"continue": token}))
+                yield await coming[0].page
+                coming.popleft()
+        finally:
+            for each in coming:
+                each.page.cancel()
+
+    async def _fetch_page(self, path: str, query: Query, early_token: asyncio.Future[str]) -> Page:
+        """Fetches one page, and sets `early_token` if its first bytes hold the token for the next."""
+        async with (
+            self._deadline(PAGE_TIMEOUT_S),
+            self._call_slots,
+            await self._transport.send("GET", path, query, None, None) as response,
+        ):
+            await self._accept(response)
+            start = await response.content.readany()
+            if found := _EARLY_TOKEN.match(start):
+                early_token.set_result(found[1].decode())
+            return read_answer(start + await response.content.read(), lambda raw: parse(raw, Page))
 
     async def collect(
         self, path: str, decode: Callable[[Json], _T | None], query: Query | None = None
@@ -233,10 +267,11 @@ async def _lines(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
     unfinished = b""
     # A stream that a proxy cuts has ended like any other, and is resumed from its last whole line.
     with contextlib.suppress(aiohttp.ClientError, ConnectionError):
-        async for chunk in stream.iter_any():
+        async for chunk in stream.iter_chunked(_WATCH_BYTES_PER_TURN):
             *lines, unfinished = (unfinished + chunk).split(b"\n")
             for line in lines:
                 yield line
+            await asyncio.sleep(0)
 
 
 @contextlib.asynccontextmanager
@@ -252,10 +287,15 @@ async def connect(
     A `short_lived` caller reads a kubeconfig in its own process, which is quicker but costs memory. It
     may be far from the server, so it asks for gzip, which only slows the controller's first lists.
     """
-    files = Kubeconfig(kubeconfig, context)
-    load = files.load if short_lived else files.load_in_child
-    if in_cluster() and not (kubeconfig or context):
-        load = load_service_account
-    credentials = await load()
-    async with contextlib.aclosing(Transport(load, credentials, gzip=short_lived)) as transport:
+    load = credentials_loader(kubeconfig, context, in_child=not short_lived)
+    async with connect_with(await load(), load, namespace, gzip=short_lived) as api:
+        yield api
+
+
+@contextlib.asynccontextmanager
+async def connect_with(
+    credentials: Credentials, reload: CredentialsLoader, namespace: str | None = None, *, gzip: bool = False
+) -> AsyncIterator[Api]:
+    """Yields a client for credentials that are loaded already."""
+    async with contextlib.aclosing(Transport(reload, credentials, gzip=gzip)) as transport:
         yield Api(transport, namespace or credentials.namespace)

@@ -1,6 +1,7 @@
 """The API server's address and our login to it, and reading both from a pod's service account."""
 
 import os
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +36,9 @@ class Credentials(NamedTuple):
     """The kubeconfig context that they came from."""
     good_for: float | None = None
     """Seconds until an exec plug-in must run again. None if they came from files."""
+
+
+CredentialsLoader = Callable[[], Awaitable[Credentials]]
 
 
 def in_cluster() -> bool:

@@ -14,7 +14,15 @@ import sys
 import time
 from pathlib import Path
 
-from cba_controller.kube.credentials import Certificates, Credentials, one_line, read_file
+from cba_controller.kube.credentials import (
+    Certificates,
+    Credentials,
+    CredentialsLoader,
+    in_cluster,
+    load_service_account,
+    one_line,
+    read_file,
+)
 from cba_controller.model import ClusterError, UnknownContext
 
 PLUGIN_TIMEOUT_S = 60.0
@@ -23,6 +31,16 @@ _CHILD_TIMEOUT_S = PLUGIN_TIMEOUT_S + 15
 
 # The library logs what it then raises, and may quote a whole kubeconfig entry as it does.
 logging.getLogger("kubernetes_asyncio.config").setLevel(logging.CRITICAL)
+
+
+def credentials_loader(
+    kubeconfig: Path | None, context: str | None = None, *, in_child: bool = True
+) -> CredentialsLoader:
+    """Returns how to load the credentials: in a pod its service account's, unless others are named."""
+    if in_cluster() and not (kubeconfig or context):
+        return load_service_account
+    files = Kubeconfig(kubeconfig, context)
+    return files.load_in_child if in_child else files.load
 
 
 class Kubeconfig:

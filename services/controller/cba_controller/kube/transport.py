@@ -4,7 +4,7 @@ import asyncio
 import ssl
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import structlog
 from aiohttp import ClientResponse, ClientSession, ClientTimeout
 from yarl import URL
 
-from cba_controller.kube.credentials import Certificates, Credentials, one_line
+from cba_controller.kube.credentials import Certificates, Credentials, CredentialsLoader, one_line
 from cba_controller.model import ClusterError
 from cba_shared import version
 
@@ -33,9 +33,7 @@ log = structlog.get_logger()
 class Transport:
     """Sends HTTP requests to the API server, and renews the credentials in the background."""
 
-    def __init__(
-        self, load: Callable[[], Awaitable[Credentials]], credentials: Credentials, *, gzip: bool
-    ) -> None:
+    def __init__(self, load: CredentialsLoader, credentials: Credentials, *, gzip: bool) -> None:
         self.server = credentials.server
         self._load = load
         self._renewal: asyncio.Task[None] | None = None

@@ -1,0 +1,64 @@
+"""The flags of `cba-controller`."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import cba_shared
+
+SETTINGS = {
+    "dry-run-node-load": ("dryRunLoad.node", "LOAD", "take this as every node's own load; implies --dry-run"),
+    "dry-run-cluster-load-down": (
+        "dryRunLoad.clusterDown",
+        "LOAD",
+        "the cluster's load for a scale-down; likewise",
+    ),
+    "dry-run-cluster-load-up": (
+        "dryRunLoad.clusterUp",
+        "LOAD",
+        "the cluster's load for a scale-up; likewise",
+    ),
+}
+TERMINATOR_SETTINGS = {
+    "concurrent.terminations": ("replacement.maxConcurrent", "N", "sets replacement.maxConcurrent"),
+    "wait.interval": ("replacement.waitInterval", "DURATION", "sets replacement.waitInterval"),
+    "update.interval": ("pollInterval", "DURATION", "sets pollInterval"),
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cba-controller",
+        description="Powers idle Kubernetes nodes off, wakes them when needed, and replaces annotated ones.",
+        epilog="Any config key can also be set from the environment, as CBA_MIN_NODES or CBA_DRAIN__TIMEOUT. "
+        "Flags work with one dash too.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {cba_shared.version()}")
+    parser.add_argument("--config", type=Path, metavar="FILE", help="default: ./config.yaml")
+    parser.add_argument(
+        "--kubeconfig", type=Path, metavar="FILE", help="default: in-cluster, KUBECONFIG, ~/.kube"
+    )
+    parser.add_argument(
+        "--dry-run", dest="dryRun", nargs="?", const="true", metavar="BOOL", help="change nothing"
+    )
+    terminator = parser.add_argument_group("node-terminator's flags")
+    terminator.add_argument(
+        "subcommand", nargs="?", choices=["terminator"], help="its subcommand, which may be left out"
+    )
+    terminator.add_argument(
+        "--kube.config", dest="kube_config", metavar="FILE", help="the same as --kubeconfig"
+    )
+    for group, settings in ((parser, SETTINGS), (terminator, TERMINATOR_SETTINGS)):
+        for flag, (key, metavar, text) in settings.items():
+            group.add_argument(f"--{flag}", dest=key, metavar=metavar, help=text)
+    return parser
+
+
+def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
+    """Parses the flags, which may have a single dash, as Go's do."""
+
+    def with_two_dashes(word: str) -> str:
+        return f"-{word}" if len(word) > 2 and word[0] == "-" and word[1].isalpha() else word
+
+    return _parser().parse_args([with_two_dashes(word) for word in arguments])
