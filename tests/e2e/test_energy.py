@@ -1,43 +1,21 @@
 """Meters, the report and ceilings, on the sandbox."""
 
-import contextlib
 import csv
-import getpass
 import json
-import os
-import sysconfig
-from pathlib import Path
 
 import pytest
 
 from cba_controller.model import keys
 from cba_sandbox import workloads
 from cba_sandbox.meters import metered_profile
-from cba_sandbox.processes import LOOPBACK, ProcessGroup, environment, free_ports
 from tests.cli.invoking import against
-from tests.support.power_examples import DOCS, examples
-from tests.support.programs import needs
 from tests.support.sandbox_waiting import consistently, eventually
-from tests.support.scenes import annotations, forget_leader, phase, published, run_on, told
-
-NUT = Path("/lib/nut")
-OWN_RUN = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs run /run && exec "$@"', "sh"]
-"""Whatever its settings, upsmon keeps its pid in /run, and will not start if that pid is in use."""
+from tests.support.scenes import annotations, forget_leader, phase, published, run_on, told, with_a_relay
 
 
 @pytest.fixture
 def cba(rack):
     return against(rack.kubeconfig)
-
-
-async def with_a_relay(rack, *names):
-    """Those machines, and one that sends their wake packets but takes no pods."""
-    await rack.add(
-        "relay",
-        managed=False,
-        taints=[{"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}],
-    )
-    await rack.add_many(*names)
 
 
 async def test_measured_savings_are_reported_and_outlast_a_crash_and_a_new_price(
@@ -109,36 +87,3 @@ async def test_force_asks_before_it_stops_a_job(rack, api, start_controller, cba
     assert json.loads((await cba("limit", "-o", "json")).stdout)["ceilings"] == []
     await cba("limit", "--nodes", 0, "--force", "--yes")
     await eventually(lambda: phase(rack, "a") == "off")
-
-
-@needs(str(NUT / "upsmon"), str(NUT / "upsd"), "unshare", "mount")
-async def test_the_ups_recipe(rack, api, start_controller, tmp_path):
-    await with_a_relay(rack, "a", "b", "c")
-    await run_on(rack, "a", "train", make=workloads.job)
-    await start_controller({"minNodes": 3, "maxConcurrentPowerOffs": 3})
-    await published(api, "PodKeepsItOn")
-    (port,), user = free_ports(1), getpass.getuser()
-    recipe = examples("energy.md", "text")[0].replace("/usr/local/bin", str(DOCS.parent / "examples"))
-    files = {
-        "ups.conf": f"[ups]\ndriver = dummy-ups\nport = {tmp_path}/ups.dev\npollinterval = 1\n",
-        "ups.dev": "ups.status: OL\n",
-        "upsd.conf": f"LISTEN {LOOPBACK} {port}\n",
-        "upsd.users": "[watcher]\npassword = p\nupsmon secondary\n",
-        # With no power supply of its own to watch, upsmon never shuts this computer down.
-        "upsmon.conf": f"MONITOR ups@{LOOPBACK}:{port} 0 watcher p secondary\nMINSUPPLIES 0\n"
-        f"SHUTDOWNCMD /bin/true\nPOLLFREQ 1\nPOLLFREQALERT 1\n{recipe}",
-    }
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    env = {f"NUT_{name}PATH": str(tmp_path) for name in ("CONF", "STATE", "ALTPID", "PID")}
-    env |= {"KUBECONFIG": str(rack.kubeconfig), "PATH": f"{sysconfig.get_path('scripts')}:{os.defpath}"}
-
-    with contextlib.closing(ProcessGroup()) as nut:
-        for program, *options in (("dummy-ups", "-a", "ups"), ("upsd",), ("upsmon", "-p")):
-            command = [*(OWN_RUN if program == "upsmon" else ()), NUT / program, *options, "-D", "-u", user]
-            nut.start(command, tmp_path / f"{program}.log", environment(env))
-            await eventually(lambda: (tmp_path / "dummy-ups-ups").exists())
-        for status, on in (("OB", {"a", "c"}), ("OB LB", set()), ("OL", {"a", "b", "c"})):
-            (tmp_path / "ups.dev").write_text(f"ups.status: {status}\n")
-            await eventually(lambda on=on: len(rack.in_service()) - 1 == len(rack.on()) - 1 == len(on))
-            assert ("a" in rack.on()) == ("a" in on)

@@ -199,6 +199,13 @@ def test_force_lists_what_it_stops_and_stops_nothing_else():
     assert (offs(later), later.nodes["a"].pod) == (["c"], "default/other")
 
 
+def test_a_renewed_force_keeps_the_drains_that_it_has_begun():
+    draining = a_node("a", cordoned=True, state={"phase": Phase.DRAINING, "cause": Trigger.FORCED_LIMIT})
+    snapshot = a_snapshot(draining, pods=[a_pod("train", "a", owner=JOB)])
+    order, _, _ = force(Limit(0), snapshot, a_config(), NOW)
+    assert (order.forced_nodes, order.forced_workloads) == ({"a"}, {JOB.uid})
+
+
 def test_force_does_not_switch_off_a_machine_that_could_not_be_woken():
     snapshot = a_snapshot(a_node(), wiring={"n1": PowerCapabilities(cannot_wake="it has no MAC")})
     order, _, staying = force(Limit(0), snapshot, a_config(), NOW)

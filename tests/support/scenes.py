@@ -41,6 +41,16 @@ async def with_a_keeper(rack, *names, **spec):
     return await rack.add_many(*names, **spec)
 
 
+async def with_a_relay(rack, *names):
+    """Those machines, and one that sends their wake packets but takes no pods."""
+    await rack.add(
+        "relay",
+        managed=False,
+        taints=[{"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}],
+    )
+    await rack.add_many(*names)
+
+
 async def run_on(rack, node, app="web", replicas=1, *, make=workloads.deployment, **options):
     await rack.api.create(make(app, replicas, prefer=node, **options))
     await eventually(lambda: rack.running(app) == [node] * replicas)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cba_controller.config.schema import Config
-from cba_controller.model import Limit, Pod, Snapshot, Verdict
+from cba_controller.lifecycle.phase import uses_slot
+from cba_controller.model import Limit, Pod, Snapshot, Trigger, Verdict
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.shedding import Shedding
 from cba_controller.policy.unhelpful import workload_of
@@ -42,5 +43,8 @@ def force(limit: Limit, snapshot: Snapshot, config: Config, now: float) -> Forci
 
     safely = shedding(limit)
     by_force = shedding(forcing(snapshot.nodes.keys() - safely.due.keys()))
-    going = by_force.due.keys() if len(by_force.due) > len(safely.due) else set()
+    going = set(by_force.due) if len(by_force.due) > len(safely.due) else set()
+    # A limit that is renewed must not call off the drains that it has begun.
+    under_way = (n for n in snapshot.nodes.values() if uses_slot(n))
+    going |= {node.name for node in under_way if node.marks.state.cause is Trigger.FORCED_LIMIT}
     return Forcing(forcing(going), pods_on(going), by_force.verdicts)
