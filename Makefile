@@ -19,9 +19,10 @@ test: install ## Every test
 test-rack: install ## The chart on virtual machines with real kubelets. Needs root: see docs/sandbox.md
 	exec $(BIN)/python -m vm_rack $(PYTEST_ARGS)
 
-bench: install ## The figures in docs/, in about an hour; TRACE=FOLDER adds the power saved on that workload
+bench: install ## The figures in docs/, in about an hour; TRACE="FOLDER..." adds the power saved on those workloads
 	$(if $(TRACE),$(BIN)/python -m benchmarks.savings $(TRACE),@echo "No TRACE, so no power figures: see docs/simulation.md")
-	$(if $(TRACE),$(BIN)/python -m benchmarks.replay $(TRACE))
+	$(if $(TRACE),$(BIN)/python -m benchmarks.replay $(firstword $(TRACE)))
+	$(BIN)/python -m benchmarks.first_sleep
 	$(BIN)/python -m benchmarks.energy
 	$(BIN)/python -m benchmarks.wake_latency
 	$(BIN)/python -m benchmarks.scheduler_agreement

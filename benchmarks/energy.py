@@ -25,6 +25,7 @@ MACHINES = {
 # The settling time is long enough for these machines, whose power goes at once.
 CONFIG = {
     "minNodes": 0,
+    "verifyWake": False,
     "bootstrapCooldownSeconds": 0,
     "unneededFor": "10s",
     "pollInterval": "1s",

@@ -68,7 +68,7 @@ async def replay(
 ) -> tuple[float, int]:
     """Returns the machine-hours until the last job has ended, and the number of boots."""
     settings = {Config.model_fields[key].alias or key: f"{getattr(timers, key)}s" for key in TIMERS}
-    settings |= {"minNodes": timers.min_nodes, "pollInterval": "250ms", "drain": {"settle": "0s"}}
+    settings |= {"verifyWake": False, "pollInterval": "250ms", "drain": {"settle": "0s"}}
     async with Rack(plane, plane.directory) as rack:
         await rack.add(
             "relay", managed=False, cpus=1, memory_gib=1, taints=[{"key": "relay", "effect": "NoSchedule"}]

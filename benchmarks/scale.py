@@ -100,6 +100,13 @@ ROWS = (
     FigureRow("Peak memory", lambda f: f.peak_memory, "{:.0f} MiB", {1000: 200, 5000: 600}),
     FigureRow("API calls in an idle minute", lambda f: f.idle_calls, "{}", {1000: 15, 5000: 15}),
     FigureRow("CPU time of an idle minute", lambda f: f.idle_cpu, "{:.1f} s"),
+    FigureRow("The same with the whole load strategy", lambda f: f.idle_cpu_reading_all_loads, "{:.1f} s"),
+    FigureRow(
+        "The first as a share of the second",
+        lambda f: f.idle_cpu / f.idle_cpu_reading_all_loads,
+        "{:.2f}",
+        {MOST_NODES: 0.5},
+    ),
     FigureRow("Churn: pod changes a second", lambda f: f.changes_per_second, "{:.0f}"),
     FigureRow("Churn: pod to wake request, slowest of 5", lambda f: max(f.busy_wakes), "{:.2f} s", _WAKE),
     FigureRow("Churn: share of one core", lambda f: f.busy_cores, "{:.0%}"),

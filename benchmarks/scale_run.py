@@ -61,6 +61,7 @@ class Figures:
     start_server_cpu: float = 0
     idle_calls: int = 0
     idle_cpu: float = 0
+    idle_cpu_reading_all_loads: float = 0
     plan: float = NEVER
     half_queue_plan: float = NEVER
     simulated: int = 0
@@ -117,7 +118,7 @@ class Run:
     async def measure(self, churn_s: float) -> Figures:
         figures, server = self._figures, psutil.Process(self._stage.plane.processes["kube-apiserver"].pid)
         server_cpu = _cpu(server)
-        self._start()
+        self._start({})
         with self._probing():
             renewals = asyncio.create_task(self._follow_lease())
             progress("starting the controller")
@@ -149,16 +150,31 @@ class Run:
         figures.drains_missing = self._scenario.drains - drains
         queue_wakes = self._woken(self._scenario.large_sleepers).values()
         figures.first_queue_wake = min(queue_wakes, default=NEVER) - self._started
+        progress("an idle minute with the whole load strategy")
+        await self._idle_reading_all_loads(patience_s)
         return figures
 
-    def _start(self) -> None:
+    async def _idle_reading_all_loads(self, patience_s: float) -> None:
+        """Starts the controller again with `loadAverageStrategy.enabled`, and times another idle minute."""
+        self._child.terminate()
+        await asyncio.to_thread(self._child.wait)
+        self._reasons, self._log_read = {}, self._log.stat().st_size
+        self._start({"enabled": True})
+        await self._poll(self._all_judged, patience_s)
+        await self._after_next_plan()
+        cpu = _cpu(self._process)
+        await asyncio.sleep(IDLE_S)
+        self._check_running()
+        self._figures.idle_cpu_reading_all_loads = _cpu(self._process) - cpu
+
+    def _start(self, load_settings: dict[str, object]) -> None:
         port = {"port": self._stage.agent_port}
         config = {
             "healthAddress": f"{LOOPBACK}:{self._health_port}",
             "metricsAddress": f"{LOOPBACK}:{self._metrics_port}",
             "shutdownMode": "http",
             "powerOnMode": "wol",
-            "loadAverageStrategy": port | {"enabled": True},
+            "loadAverageStrategy": port | load_settings,
             "shutdownManager": port,
             "wolAgent": port,
             # Every node is judged in every plan, and none ever goes.

@@ -14,16 +14,10 @@ dryRun: null
 
 # The controller's config file. Any key of docs/configuration.md goes here, powerProfiles included.
 # A change restarts the controller. The chart fills in what is left out:
-#   shutdownMode: http                  with shutdownDaemonset.enabled
-#   powerOnMode: wol                    with wolAgent.enabled
-#   loadAverageStrategy.enabled: true   with metricsDaemonset.enabled
+#   shutdownMode: http   with shutdownDaemonset.enabled
+#   powerOnMode: wol     with wolAgent.enabled
 #   agentTokenFile, and each agent's podLabel and port
-config:
-  verifyWake: true
-  loadAverageStrategy:
-    excludeFromAggregateLabels:
-      node-role.kubernetes.io/control-plane: ""
-      node-role.kubernetes.io/master: ""
+config: {}
 
 # The controller.
 replicaCount: 2
@@ -37,7 +31,7 @@ tolerations:
   - {key: node-role.kubernetes.io/master, operator: Exists}
   - {key: CriticalAddonsOnly, operator: Exists}
 nodeSelector: {}
-affinity: {} # empty: prefer control-plane nodes, and to be apart
+affinity: {} # empty: prefer nodes that never sleep, and to be apart
 podLabels: {}
 podAnnotations: {}
 # Names of Secrets for the power drivers. Each key appears as /etc/cba/secrets/NAME/KEY.

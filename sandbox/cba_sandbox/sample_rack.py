@@ -51,6 +51,7 @@ def sample_config(speed: float) -> Json:
     return {
         "pollInterval": duration(max(0.2, 1 / speed)),
         "minNodes": 1,
+        "verifyWake": False,
         "bootstrapCooldownSeconds": 3 / speed,
         "unneededFor": duration(5 / speed),
         "cooldown": duration(3 / speed),

@@ -16,6 +16,7 @@ def another_card_could_wake(host):
 @pytest.mark.parametrize(
     ("request_line", "changes"),
     [
+        ("look\n", []),
         ("check\n", [ARM]),
         ("shutdown\n", [ARM, POWEROFF]),
         ("shutdown\r\n", [ARM, POWEROFF]),
@@ -57,7 +58,7 @@ def test_the_card_is_armed_again_after_a_boot_cleared_its_flag(host):
 )
 def test_a_machine_that_cannot_wake_stays_on_unless_something_else_wakes_it(host, damage, cause):
     damage(host)
-    for request in ("check\n", "shutdown\n"):
+    for request in ("look\n", "check\n", "shutdown\n"):
         assert host.ask(request).startswith(f"error cannot wake: {cause}")
     assert host.calls("systemctl") == []
     assert host.ask("shutdown nowol\n").startswith("ok")
@@ -122,6 +123,10 @@ class TestUnderSocketActivation:
         assert activated_host.changes() == [ARM]
         assert (await agent.post("/shutdown", headers=AUTH)).status == 200
         assert activated_host.changes() == [ARM, ARM, POWEROFF]
+
+    async def test_a_look_for_a_dry_run_arms_nothing(self, poweroff_agent, activated_host):
+        report = await (await (await poweroff_agent()).get("/mac?arm=false")).json()
+        assert (report["canWake"], report["canSuspend"], activated_host.changes()) == (True, True, [])
 
     @pytest.mark.parametrize(
         ("program", "socket_ready", "can_wake"), [("systemctl", False, None), ("ethtool", True, False)]

@@ -107,3 +107,22 @@ async def test_release_does_not_hang_on_a_silent_server(connect_as, proxy):
     proxy.go_silent()
     await asyncio.wait_for(lease.release(), 30)
     assert not lease.held
+
+
+async def test_a_lease_that_is_handed_over_goes_to_the_heir_or_else_to_whoever_is_left(client, background):
+    timings = LONG._replace(head_start=1)
+    leader, heir, other = (Lease(client, name, timings, node=name) for name in ("leader", "heir", "other"))
+    await leader.acquire()
+    keeping, _, _ = background(leader.keep()), background(heir.acquire()), background(other.acquire())
+    await eventually(lambda: leader.standby_nodes == {"heir", "other"})
+
+    leader.hand_over("heir")
+    await keeping
+    await leader.release()
+
+    await eventually(lambda: heir.held or other.held)
+    assert (heir.held, other.held) == (True, False)
+    heir.hand_over("a replica that has died")
+    await heir.release()
+    await eventually(lambda: other.held)
+    assert other.standby_nodes == set()

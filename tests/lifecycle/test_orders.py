@@ -128,3 +128,12 @@ def test_unmarking_removes_our_marks_and_keeps_the_users():
     after = unmarking(node, MAC).applied_to(node)
     assert (after.annotations, after.cordoned) == (own, False)
     assert unmarking(a_node(annotations=own, cordoned=True), keys.MAC_OVERRIDE) == NodePatch()
+
+
+def test_a_release_removes_every_annotation_of_ours_that_no_person_writes():
+    names = {
+        value for value in vars(keys).values() if isinstance(value, str) and value.startswith("cba.dev/")
+    }
+    by_people = {keys.MAC_OVERRIDE, keys.IDLE_WATTS, keys.ALLOW_STORAGE_OFF, keys.SAFE_TO_EVICT}
+    node = a_node(annotations=dict.fromkeys(names - {keys.SURPLUS_TAINT}, ""))
+    assert unmarking(node, "cba.dev/mac-address").applied_to(node).annotations.keys() == by_people

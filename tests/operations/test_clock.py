@@ -77,8 +77,8 @@ async def test_a_boot_gets_its_whole_time(step):
     ("settings", "machine", "after"),
     [
         pytest.param({"unneeded_for": 200}, {}, "elected", id="unneededFor"),
-        pytest.param({"boot_cooldown": 200, "verify_wake": True}, {}, "Woke", id="bootCooldown"),
-        pytest.param({"cooldown": 200, "verify_wake": True}, {}, "Woke", id="cooldown"),
+        pytest.param({"boot_cooldown": 200}, {}, "Woke", id="bootCooldown"),
+        pytest.param({"cooldown": 200}, {}, "Woke", id="cooldown"),
         pytest.param({}, {"on_shutdown": "refuse"}, "PowerOffFailed", id="back-off"),
     ],
 )
@@ -86,6 +86,11 @@ async def test_a_boot_gets_its_whole_time(step):
 async def test_a_timer_runs_neither_longer_nor_shorter(settings, machine, after, step):
     scenario = Scenario(**settings)
     scenario.add(**machine)
+    if after == "Woke":
+        await scenario.reaches("off")
+        hold(scenario.world, "a", "on")
+        await scenario.reaches("waking")
+        hold(scenario.world, "a", None)
     await scenario.sees(after)
     drains = scenario.counts["DrainStarted"]
     await asyncio.sleep(50)

@@ -148,5 +148,5 @@ async def test_the_next_leader_finishes_a_cycle_after_a_crash_at(call, crash):
     scenario = Scenario(verify_wake=True, boot_cooldown=10**4)
     machine = scenario.add(suspends=True, linger=200)
     scenario.at(call, crash)
-    await scenario.until(lambda: machine.resumes and scenario.serves())
+    await scenario.until(lambda: machine.resumes and scenario.state().get("wakes"))
     assert (machine.boot, SUSPEND_FAILED in scenario.node().annotations) == (1, False)

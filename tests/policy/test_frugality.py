@@ -30,9 +30,7 @@ def test_a_machine_that_takes_more_pods_beats_a_frugal_one():
 def test_the_hungry_machine_goes_first_and_its_pods_move_only_to_one_of_its_size():
     def goes(cpu, pods):
         machines = a_node("frugal"), a_node("hungry", cpu=cpu)
-        return offs(
-            decide(a_snapshot(*machines, pods=pods, wiring=drawing(frugal=60, hungry=200)), min_nodes=1)
-        )
+        return offs(decide(a_snapshot(*machines, pods=pods, wiring=drawing(frugal=60, hungry=200))))
 
     pod = a_pod("web", "hungry")
     assert (goes(4, [pod]), goes(32, []), goes(32, [pod])) == (["hungry"], ["hungry"], ["frugal"])

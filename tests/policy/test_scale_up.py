@@ -67,7 +67,7 @@ def test_a_damaged_state_does_not_strand_a_sleeper():
 
 
 def test_a_failed_machine_is_retried_later_and_not_relied_on():
-    assert wakes(decide(a_snapshot(failed(until=NOW), NEW), min_nodes=1)) == ["failed", "new"]
+    assert wakes(decide(a_snapshot(failed(until=NOW), NEW), min_nodes=1)) == ["new", "failed"]
 
 
 def test_an_on_hold_clears_the_back_off_once():

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from cba_controller.kube.decode.cron_jobs import decode_cron_job
 from cba_controller.lifecycle import transitions
-from cba_controller.model import ActionKind, Phase, findings
+from cba_controller.model import ActionKind, Owner, Phase, Taint, findings
 from cba_controller.model.cron_jobs import CronJobs
 from cba_controller.model.times import format_time
 from cba_controller.policy.scale_up.cron import next_run
 from cba_sandbox import workloads
 from tests.support.builders import HOUR, NOW, a_config, a_node, a_pod, a_sleeper, a_snapshot
-from tests.support.planning import decide, offs, wakes
+from tests.support.planning import decide, nodes_to, offs, wakes
 
 RUN = (NOW // HOUR + 2) * HOUR
 SMALL = a_node("small", cpu=1, managed=False)
@@ -106,7 +106,7 @@ def test_a_machine_stays_on_just_before_the_run_and_until_its_job_is_made():
     assert offs(before(391, *nodes, max_concurrent_power_offs=2)) == ["a", "b"]
     for seconds in (390, -29):
         near = before(seconds, *nodes, max_concurrent_power_offs=2)
-        assert (offs(near), near.nodes["b"].finding) == (["a"], findings.CRON_JOB_IS_DUE)
+        assert (offs(near), near.nodes["a"].finding) == (["b"], findings.CRON_JOB_IS_DUE)
     made = hourly(status={"lastScheduleTime": format_time(RUN)})
     assert offs(before(-1, a_node(), job=made)) == offs(before(-31, a_node())) == ["n1"]
 
@@ -143,3 +143,51 @@ def test_the_time_to_be_ready_runs_until_the_devices_show():
 
     assert writes(10) == []
     assert [state.boot_seconds for state in writes(60)] == [100]
+
+
+def staggered(took, running=None):
+    """Five CronJobs, one due each minute. The last run of each took so long, or is still going on."""
+    jobs = {}
+    for minute in range(5):
+        last = RUN + 60 * minute - 300
+        ended = {"lastSuccessfulTime": format_time(last + took)} if took else {}
+        if minute == running:
+            ended = {"active": [{}], "lastSuccessfulTime": format_time(last - 300 + took)}
+        job = hourly(
+            schedule=f"{minute}-59/5 * * * *", status={"lastScheduleTime": format_time(last), **ended}
+        )
+        name = f"job-{minute}"
+        jobs[f"default/{name}"] = replace(job, name=name, template=replace(job.template, name=name))
+    return CronJobs(jobs)
+
+
+@pytest.mark.parametrize(("took", "needed"), [(3, 1), (70, 2), (None, 5)])
+def test_runs_that_follow_each_other_share_a_machine(took, needed):
+    settings = {"at": RUN - 20, "max_concurrent_power_offs": 5}
+    awake = decide(a_snapshot(SMALL, *map(a_node, "abcde"), cron_jobs=staggered(took)), **settings)
+    assert len(offs(awake)) == 5 - needed
+    sleepers = (a_sleeper(name, state={"boot_seconds": 300}) for name in "abcde")
+    assert len(wakes(decide(a_snapshot(SMALL, *sleepers, cron_jobs=staggered(took)), **settings))) == needed
+
+
+def test_packing_sends_the_runs_to_the_machine_that_is_kept_for_them():
+    snapshot = a_snapshot(SMALL, *map(a_node, "abcde"), cron_jobs=staggered(3))
+    decided = decide(snapshot, at=RUN - 20, unneeded_for=600, packing={"enabled": True})
+    assert (decided.nodes["a"].finding, nodes_to(ActionKind.TAINT, decided)) == (
+        findings.CRON_JOB_IS_DUE,
+        [*"bcde"],
+    )
+
+
+@pytest.mark.parametrize(("for_seconds", "woken"), [(2, []), (40, ["s1"])])
+@pytest.mark.parametrize("node", ["a", ""])
+def test_a_run_under_way_leaves_its_room_to_the_next_unless_it_is_overdue(node, for_seconds, woken):
+    pod = a_pod("run", node, cpu=3, owner=Owner("Job", f"job-4-{int(RUN - 60) // 60}"), unschedulable=False)
+    snapshot = a_snapshot(SMALL, a_node("a"), a_sleeper(), pods=[pod], cron_jobs=staggered(3, running=4))
+    assert wakes(decide(snapshot, at=RUN - 60 + for_seconds)) == woken
+
+
+def test_a_cron_job_that_names_its_node_wakes_it_ahead_and_keeps_it_on():
+    job, tainted = hourly(pod={"nodeName": "b"}), {"taints": (Taint("dedicated", "NoSchedule"),)}
+    assert wakes(before(60, a_node("roomy"), a_sleeper("a"), a_sleeper("b", **tainted), job=job)) == ["b"]
+    assert offs(before(60, a_node("a"), a_node("b"), job=job, max_concurrent_power_offs=2)) == ["a"]

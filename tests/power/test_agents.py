@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from itertools import pairwise
 
 import pytest
 from aiohttp import web
 
+from cba_controller.agents.loads import IN_TURN
 from cba_controller.model import keys
 from cba_controller.model.times import format_time
 from cba_controller.power import manager as manager_module
@@ -316,3 +318,20 @@ async def test_a_load_that_would_overflow_the_clusters_sums_is_malformed(bench, 
     await bench.agent("metrics", bench.node().name, {"/load": reply})
     loads, problems = await (await bench.manager()).read_loads()
     assert (loads, list(problems)) == ({"n1": None}, ["n1"])
+
+
+async def test_by_default_only_the_wanted_loads_and_a_few_in_turn_are_read_again(bench):
+    bench.node()
+    await bench.agent("metrics", "n1", {"/load": {"load15": 1, "cpuCount": 1}})
+    for number in range(2, 2 * IN_TURN + 2):
+        bench.node(f"n{number}", address=bench.nodes["n1"].address)
+        bench.pod("metrics", f"n{number}")
+    bench.node("off", builder=a_sleeper)
+    bench.pod("metrics", "off")
+    manager = await bench.manager(loadAverageStrategy={"enabled": None})
+
+    polls = [(await manager.read_loads({"n1"}))[0] for _ in range(3)]
+
+    second, third = ({name for name in now if now[name] is not then[name]} for then, now in pairwise(polls))
+    assert (len(second), second & third, len(second | third)) == (IN_TURN + 1, {"n1"}, 2 * IN_TURN + 1)
+    assert [name for name, load in polls[0].items() if load is None] == ["off"]

@@ -30,7 +30,7 @@ async def stored_state(api):
 
 async def test_from_install_to_uninstall_and_back(rack, api, release):
     await asyncio.gather(rack.add("leader", managed=False), rack.add("standby"))
-    notes = await release.apply({"dryRun": False, "config": {"minNodes": 0}}, "--wait")
+    notes = await release.apply({"dryRun": False, "config": {"minNodes": None, "verifyWake": None}}, "--wait")
     assert "LIVE" in notes
     assert rack.running(chart.NAME, NAMESPACE) == ["leader", "standby"]
     controller = await release.start("controller", "leader")

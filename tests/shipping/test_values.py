@@ -56,15 +56,14 @@ def assert_agents_are_found(manifests, config):
 
 def test_it_installs_as_a_dry_run_that_is_ready_to_work(load):
     loaded = load(chart.defaults())
-    config, strategy = loaded.config, loaded.config.load_average_strategy
+    config = loaded.config
 
     assert loaded.warnings == []
-    assert (config.dry_run, config.verify_wake, strategy.enabled) == (True, True, True)
-    assert (config.shutdown_mode, config.power_on_mode) == ("http", "wol")
-    assert {key.split("/")[1] for key in strategy.exclude_from_aggregate_labels} == {
-        "control-plane",
-        "master",
-    }
+    assert (config.dry_run, config.shutdown_mode, config.power_on_mode) == (True, "http", "wol")
+    wiring = {"dry_run", "shutdown_mode", "power_on_mode", "agent_token_file"}
+    agents = {"load_average_strategy", "shutdown_manager", "wol_agent"}
+    assert config.model_fields_set == wiring | agents
+    assert all(getattr(config, agent).model_fields_set == {"pod_label", "port"} for agent in agents)
     assert_agents_are_found(chart.defaults(), config)
     labels = [chart.defaults().pods[agent]["metadata"]["labels"]["app"] for agent in AGENTS]
     assert labels == list(APP_LABELS.values())
@@ -279,9 +278,11 @@ def test_the_charts_own_values_pass_the_check_and_a_key_outside_config_does_not(
     assert "minNodes: belongs under `config:`" in invoke("config", "check", file, code=1).stderr
 
 
-def test_the_example_config_renders():
-    example = yaml.safe_load((chart.ROOT / "examples/config.yaml").read_text())
-    assert yaml.safe_load(chart.render({"config": example}).config_text)["minNodes"] == example["minNodes"]
+def test_the_example_config_is_the_charts_and_its_suggestions_load(load):
+    text = (chart.ROOT / "examples/config.yaml").read_text()
+    assert chart.render({"config": yaml.safe_load(text)}).config_text == chart.defaults().config_text
+    with_all = yaml.safe_load(re.sub(r"^# (?=\s|\w+:)", "", text, flags=re.MULTILINE))
+    assert load(chart.render({"config": with_all})).config.groups[0].schedules[0].spare_nodes == 1
 
 
 def test_helm_template_leaves_out_the_job_that_would_halt_the_controller():

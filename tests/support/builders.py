@@ -104,9 +104,10 @@ def a_snapshot(*nodes, pods=(), loads=None, wiring=None, **fields):
 
 
 def a_config(**settings):
-    """With no timer or packing in the way. Keys are the attribute names, and durations are seconds."""
+    """With no timer, test wake or packing in the way. Keys are attribute names; durations are seconds."""
     eager = {
         "min_nodes": 0,
+        "verify_wake": False,
         "bootstrap_cooldown_seconds": 0,
         "cooldown": 0,
         "boot_cooldown": 0,

@@ -9,6 +9,8 @@ from cba_sandbox.controller import Controller, merged
 FAST_CONFIG = {
     # Its taint would outweigh the preferences by which tests put a pod on a node.
     "packing": {"enabled": False},
+    "minNodes": 1,
+    "verifyWake": False,
     "pollInterval": "300ms",
     "bootstrapCooldownSeconds": 0,
     "cooldown": "0s",

@@ -49,9 +49,6 @@ controller's config both use, wherever they were set. The agent's own section wi
   {{- end }}
 {{- end }}
 
-{{- if and .Values.metricsDaemonset.enabled (kindIs "invalid" $config.loadAverageStrategy.enabled) }}
-  {{- $_ := set $config.loadAverageStrategy "enabled" true }}
-{{- end }}
 {{- $_ := set $config "shutdownMode" ($config.shutdownMode | default (ternary "http" "disabled" .Values.shutdownDaemonset.enabled)) }}
 {{- $_ := set $config "powerOnMode" ($config.powerOnMode | default (ternary "wol" "disabled" (or .Values.wolAgent.enabled (include "cba.sendsPackets" . | empty | not)))) }}
 {{- if include "cba.needsToken" . }}

@@ -38,6 +38,12 @@ spec:
               preference:
                 matchExpressions:
                   - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - key: {{ ((fromYaml $config).nodeLabels).managed | default "cba.dev/is-managed" | quote }}
+                    operator: NotIn
+                    values: ["true"]
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 50

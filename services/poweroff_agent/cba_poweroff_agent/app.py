@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from aiohttp import web
 from prometheus_client import Gauge
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from cba_poweroff_agent.host_socket import CHECK_TIMEOUT_S, Abilities, HostSocket
 from cba_poweroff_agent.interfaces import find_macs
@@ -30,6 +30,11 @@ class Settings(GuardedSettings):
     check_timeout: float = Field(
         default=CHECK_TIMEOUT_S, gt=0, allow_inf_nan=False, description="the most of those that /mac waits"
     )
+
+
+class MacQuery(BaseModel):
+    arm: bool = True
+    """False leaves the network cards as they are, as a dry run must."""
 
 
 class ShutdownQuery(Preconditions):
@@ -78,7 +83,7 @@ def create_app(settings: Settings) -> web.Application:
         return query
 
     async def mac(request: web.Request) -> web.Response:
-        can = await host.check()
+        can = await host.check(arm=parse_query(request, MacQuery).arm)
         state = {
             "can_wake": can.wake,
             "socket_ready": can.power_off,

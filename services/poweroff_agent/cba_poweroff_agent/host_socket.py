@@ -18,6 +18,7 @@ CHECK_SPACING_S = 0.1
 REQUEST_LIFETIME_S = 17.0
 _NO_COUNT = "the kernel keeps no count of resumes in /sys/power/suspend_stats, as Linux 5.4 and later do"
 _OLD_SCRIPT = "the host's script is too old to suspend: run `cba host-setup | ssh NODE sudo sh`"
+_CANNOT_LOOK = "the host's script is too old to tell in a dry run: run `cba host-setup | ssh NODE sudo sh`"
 # By the script's word for it, why the host cannot suspend.
 _NO_SUSPEND = {
     "yes": "",
@@ -57,7 +58,7 @@ class HostSocket:
         self._check_timeout_s = min(timeout_s, check_timeout_s)
         self._boot_id = boot_id
         self._resumes = resumes
-        self._next_check: asyncio.Task[Abilities] | None = None
+        self._next_checks: dict[str, asyncio.Task[Abilities]] = {}
         self._next_check_at = 0.0
         self._checking = asyncio.Lock()
         self._accepted_in_boot: str | None = None
@@ -88,11 +89,15 @@ class HostSocket:
             "under SELinux, the chart value shutdownDaemonset.seLinuxOptions.type=spc_t"
         )
 
-    async def check(self) -> Abilities:
-        """Asks the host. Callers share a question only until it is sent, so each answer is fresh."""
-        if self._next_check is None:
-            self._next_check = asyncio.create_task(self._check_in_turn())
-        return await asyncio.shield(self._next_check)
+    async def check(self, *, arm: bool = True) -> Abilities:
+        """Asks the host. Callers share a question only until it is sent, so each answer is fresh.
+
+        Only arming a card shows for certain that it can be armed. Without `arm`, nothing is changed.
+        """
+        line = "check" if arm else "look"
+        if line not in self._next_checks:
+            self._next_checks[line] = asyncio.create_task(self._check_in_turn(line))
+        return await asyncio.shield(self._next_checks[line])
 
     async def shut_down(self, *, needs_wol: bool) -> ActionResult:
         return await self._act("shutdown" if needs_wol else "shutdown nowol")
@@ -121,13 +126,13 @@ class HostSocket:
         self._actions_settled_at = max(self._actions_settled_at, may_run_until, time.monotonic())
         return result
 
-    async def _check_in_turn(self) -> Abilities:
+    async def _check_in_turn(self, line: str) -> Abilities:
         async with self._checking:
             await asyncio.sleep(self._next_check_at - time.monotonic())
-            self._next_check = None
+            del self._next_checks[line]
             asked_at = time.monotonic()
             self._next_check_at = asked_at + CHECK_SPACING_S
-            can = await self._ask_abilities()
+            can = await self._ask_abilities(line)
         boot_id, resumes = self._boot_id(), self._resumes()
         if resumes is None:
             can = replace(can, no_suspend=can.no_suspend or _NO_COUNT)
@@ -138,12 +143,15 @@ class HostSocket:
             return replace(can, stopping=None)  # The host may have looked just before the request landed.
         return can
 
-    async def _ask_abilities(self) -> Abilities:
+    async def _ask_abilities(self, line: str) -> Abilities:
         if self.is_legacy:
             problem = self.problem()
             detail = problem or f"{LEGACY_NAME} can only power off"
             return Abilities(not problem, reboot=False, detail=detail, no_suspend=detail)
-        return _read_abilities(await self._send("check", self._check_timeout_s))
+        result = await self._send(line, self._check_timeout_s)
+        if line == "look" and result.outcome == "refused" and result.detail.startswith("unknown"):
+            return Abilities(True, True, detail=_CANNOT_LOOK, no_suspend=_CANNOT_LOOK)
+        return _read_abilities(result)
 
     async def _send(self, line: str, timeout_s: float) -> ActionResult:
         legacy = self.is_legacy

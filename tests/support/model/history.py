@@ -69,16 +69,17 @@ def a_world(seed=0, **settings):
 
 def _random_world(seed):
     choose = random.Random(f"settings {seed}").choice
+    unset = random.Random(f"unset keys {seed}").random() < 0.25
     world = a_world(
         seed,
-        min_nodes=choose((0, 1, 2)),
+        min_nodes=(choose((0, 1, 2)), None)[unset],
         max_concurrent_power_offs=choose((1, 1, 2)),
         unneeded_for=choose((0, 20)),
         cooldown=choose((0, 0, 30)),
         boot_cooldown=choose((0, 60)),
         shutdown_timeout=choose((40, 90)),
         verify_wake=choose((False, False, True)),
-        load_average_strategy={"enabled": choose((False, True))},
+        load_average_strategy={"enabled": (choose((False, True)), None)[unset]},
         drain={"room_timeout": choose((20, 120))},
         packing={"enabled": choose((False, False, True))},
         replacement={"max_concurrent": choose((1, 2)), "wait_interval": choose((0, 10))},

@@ -182,7 +182,7 @@ class Oracle:
         if request.what == "suspend":
             self.require(SUSPEND_FAILED not in node.annotations, "wakeable", f"{what}, whose last one failed")
         if request.what in ("shutdown", "suspend"):
-            known = not world.config.load_average_strategy.enabled or replica.loads.get(name, True)
+            known = world.config.load_average_strategy.enabled is False or replica.loads.get(name, True)
             known = known or "shedCause" in stored(node)  # A ceiling outranks the load, whatever it is.
             self.require(known, "fresh data", f"{what}, whose load is unknown")
             self._check_wakeable(machine)

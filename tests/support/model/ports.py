@@ -236,7 +236,7 @@ class Ports:
             (self._bad_cards.discard if machine.card_wakes else self._bad_cards.add)(name)
             self._resumes[name] = machine.resumes
 
-    async def read_loads(self):
+    async def read_loads(self, wanted):
         self._replica.loads = {
             name: Load(each.load * 4, 4, self.now()) if each.running and each.load is not None else None
             for name, each in self._world.machines.items()

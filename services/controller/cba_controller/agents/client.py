@@ -52,9 +52,10 @@ class AgentClient:
         *,
         with_token: bool = True,
         connect_timeout: float = math.inf,
+        query: Mapping[str, str] | None = None,
     ) -> Reply:
         token = self.token()[0] if with_token else ""
-        return await self._send(agent, "GET", agent.url(path), timeout, token, connect_timeout)
+        return await self._send(agent, "GET", agent.url(path, query), timeout, token, connect_timeout)
 
     async def act(self, agent: Agent, path: str, query: Mapping[str, str], timeout: float) -> None:
         """Posts a request to act. It is sent even without a token, as the Go project's agents need none."""

@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import math
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -52,7 +52,7 @@ class Machines(Power, Protocol):
 
     async def discover(self, patience: float = ...) -> None: ...
 
-    async def read_loads(self) -> tuple[Mapping[str, Load | None], Mapping[str, str]]: ...
+    async def read_loads(self, wanted: Set[str]) -> tuple[Mapping[str, Load | None], Mapping[str, str]]: ...
 
 
 class Sink(Protocol):
@@ -98,6 +98,9 @@ class Dependencies:
     own_pod: str = ""
     in_thread: Callable[[Callable[[], Plan]], Awaitable[Plan]] = asyncio.to_thread
     timings: LoopTimings = _USUAL_TIMINGS
+    standby_nodes: Callable[[], frozenset[str]] = frozenset
+    hand_over: Callable[[str], None] = lambda node: None
+    """Ends this term, in favour of the standby on that node."""
 
 
 class Loop:
@@ -154,6 +157,7 @@ class Loop:
             setbacks=self._runner.setbacks.verdicts(),
             own_node=ports.own_node,
             own_pod=ports.own_pod,
+            standby_nodes=ports.standby_nodes(),
         )
 
     def _follow_clock(self) -> None:
@@ -183,7 +187,7 @@ class Loop:
         settings = self._config.resource_aware
         while True:
             next_poll = self._clock.monotonic() + self._config.poll_interval
-            loads = asyncio.create_task(self._ports.machines.read_loads())
+            loads = asyncio.create_task(self._ports.machines.read_loads(self._loads_wanted()))
             try:
                 usage = (
                     await self._ports.read_usage()
@@ -197,6 +201,11 @@ class Loop:
             self._readings = readings
             self._scale_down_due.set()
             await self._clock.sleep(max(next_poll - self._clock.monotonic(), self._timings.debounce))
+
+    def _loads_wanted(self) -> set[str]:
+        """Returns the nodes that are about to go off, or are on their way."""
+        due = self._scale_down[0].awaits_load if self._scale_down else ()
+        return {*due, *(action.node for action in self._runner.running.values())}
 
     async def _scale_up_loop(self) -> None:
         """Plans wakes on every change. After a slow plan it rests, unless the Pending pods change."""
@@ -255,7 +264,10 @@ class Loop:
         if stepped == self._stepped:
             self._memory = dataclasses.replace(self._memory, sleep=down.memory.sleep)
         self._scale_down = (down, snapshot)
-        self._start(down.actions)
+        if down.heir:
+            ports.hand_over(down.heir)
+        else:
+            self._start(down.actions)
         ports.changed.set()
         self._publish()
         return down

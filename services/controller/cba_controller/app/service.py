@@ -12,6 +12,7 @@ import structlog
 from cba_controller.app.clock import SystemClock
 from cba_controller.app.config_watch import ConfigFile, watch_config
 from cba_controller.app.loop import Dependencies, Loop
+from cba_controller.app.outage import OutageGrace
 from cba_controller.app.sinks import Sinks
 from cba_controller.app.tuning import tune_interpreter
 from cba_controller.cloud.aws import Aws
@@ -46,14 +47,16 @@ async def run(
     pod_name = os.environ.get("CBA_POD_NAME") or socket.gethostname()
     identity = f"{pod_name}_{secrets.token_hex(4)}"
     tracker, changed = StatusTracker(config, identity), asyncio.Event()
-    cache, lease, recorder = Cache(api, changed.set), Lease(api, identity), EventRecorder(api, identity)
+    own_node, clock = os.environ.get("CBA_NODE_NAME", ""), SystemClock()
+    cache, recorder = Cache(api, changed.set), EventRecorder(api, identity)
+    lease = Lease(api, identity, node=own_node)
     power = PowerManager(config, api.namespace, cache.pods_matching, cache.nodes, changed.set)
     cluster = KubeCluster(api, cache, lambda: lease.held)
     conditions = ConditionWriter(api, cluster.check_leading, dry_run=config.dry_run)
     ports = Dependencies(
         config,
-        SystemClock(),
-        cache.snapshot,
+        clock,
+        OutageGrace(cache.snapshot, lambda: api.unreachable_at, clock).snapshot,
         changed,
         cluster,
         power,
@@ -61,8 +64,10 @@ async def run(
         UsageReader(api).read,
         Sinks(tracker, recorder, cache, conditions, dry_run=config.dry_run),
         strategies,
-        own_node=os.environ.get("CBA_NODE_NAME", ""),
+        own_node=own_node,
         own_pod=f"{api.namespace}/{pod_name}",
+        standby_nodes=lambda: lease.standby_nodes,
+        hand_over=lease.hand_over,
     )
 
     async def work() -> None:
@@ -104,7 +109,11 @@ async def _lead_when_elected(
                 await lease.keep()
                 working.cancel()
             tracker.leading = False
-            log.warning("lost the Lease, and stopped acting")
+            if lease.heir:
+                log.info("handing the lead to a standby, so that this node can sleep", node=lease.heir)
+                await lease.release()
+            else:
+                log.warning("lost the Lease, and stopped acting")
     finally:
         with suppress(ClusterError):
             await lease.release()

@@ -1,12 +1,17 @@
 """Passes what the loop decides and does on to the log, the status, Events and ProvisioningRequests."""
 
+import structlog
+
 from cba_controller.app.logs import PlanLogger, log_event
 from cba_controller.kube.cache import Cache
 from cba_controller.kube.events import EventRecorder
 from cba_controller.kube.provisioning import ConditionWriter
 from cba_controller.model import Event, Plan, Snapshot
 from cba_controller.policy.dry_run import as_dry_run
+from cba_controller.status.left_over import left_over
 from cba_controller.status.tracker import StatusTracker
+
+log = structlog.get_logger()
 
 
 class Sinks:
@@ -23,11 +28,16 @@ class Sinks:
     ) -> None:
         self._tracker, self._recorder, self._cache, self._dry_run = tracker, recorder, cache, dry_run
         self._conditions = conditions
+        self._left_over = ""
         self._logger = PlanLogger(self.emit, dry_run=dry_run)
         self.beat, self.evaluated = tracker.beat, tracker.metrics.evaluated
 
     def planned(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
-        plan = as_dry_run(plan, snapshot) if self._dry_run else plan
+        if self._dry_run:
+            plan, left = as_dry_run(plan, snapshot), left_over(snapshot)
+            if left and left != self._left_over:
+                log.warning(left)
+            self._left_over = left
         self._logger.follow(plan, now)
         self._tracker.observe(snapshot, plan)
         self._conditions.want(plan.conditions)

@@ -161,7 +161,7 @@ def _warnings_about(config: Config) -> Iterator[str]:
 def _warnings_about_ceiling(prefix: str, section: Config | Group) -> Iterator[str]:
     if (most := section.max_nodes) is None:
         return
-    if most < section.min_nodes:
+    if most < (section.min_nodes or 0):
         yield f"{prefix}maxNodes: {most} is below minNodes ({section.min_nodes}), and outranks it"
     for number, schedule in enumerate(section.schedules):
         if schedule.max_nodes is not None and schedule.max_nodes >= most:

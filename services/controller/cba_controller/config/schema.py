@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_serializer, field_validator
 
 from cba_controller.config.power import PowerProfile, SleepMode
 from cba_controller.config.receivers import AppriseUrls
@@ -32,6 +32,7 @@ from cba_shared.wol import normalize_address
 
 _TIMERS_WITH_SUSPEND = 120
 """The default of `unneededFor` and `bootCooldown` for a machine that suspends, as a resume is cheap."""
+_CLUSTER_THRESHOLDS = ("scale_down_threshold", "scale_up_threshold")
 
 
 class LabelKeys(Section):
@@ -75,7 +76,7 @@ class AgentPods(Section):
 class LoadAverageStrategy(AgentPods):
     """Scales by the load averages that the metrics agents report."""
 
-    enabled: bool = False
+    enabled: bool | None = Field(None, description="Unset: only a node's own load counts, and keeps it on.")
     node_threshold: Amount = 0.7
     scale_down_threshold: Amount = 0.5
     scale_up_threshold: Amount = 0.75
@@ -84,6 +85,11 @@ class LoadAverageStrategy(AgentPods):
     timeout_seconds: Seconds = Field(3, gt=0)
     pod_label: LabelSelector = "app=cluster-bare-autoscaler-sysmetrics"
     port: Port = 9100
+
+    @field_serializer(*_CLUSTER_THRESHOLDS)
+    def _unset_unless_in_use(self, threshold: float) -> float | None:
+        """Written out, a cluster threshold would switch the strategy on when the config is read back."""
+        return None if self.enabled is None else threshold
 
 
 class ShutdownManager(AgentPods):
@@ -246,7 +252,9 @@ class Config(Section):
     node_annotations: AnnotationKeys = AnnotationKeys()
     ignore_labels: LabelRules = {}
 
-    min_nodes: Count = 1
+    min_nodes: Count | None = Field(
+        None, description="Unset: one node that takes ordinary pods, managed or not."
+    )
     max_nodes: Count | None = None
     groups: tuple[Group, ...] = ()
     schedules: tuple[Annotated[Schedule, AfterValidator(_without_spares)], ...] = ()
@@ -260,7 +268,7 @@ class Config(Section):
     resource_aware: ResourceAware = ResourceAware()
     resource_buffer_cpu_perc: Percent = Field(10, alias="resourceBufferCPUPerc")
     resource_buffer_memory_perc: Percent = 10
-    load_average_strategy: LoadAverageStrategy = LoadAverageStrategy()
+    load_average_strategy: LoadAverageStrategy = Field({}, validate_default=True)
     strategies: tuple[StrategyPlugin, ...] = ()
     pending_pods: PendingPodsConfig = PendingPodsConfig()
     scheduler_names: tuple[str, ...] = Field((), description="Other schedulers whose pods may be moved.")
@@ -275,7 +283,7 @@ class Config(Section):
     drain: DrainConfig = DrainConfig()
     backoff: Backoff = Backoff()
     wake: WakeConfig = WakeConfig()
-    verify_wake: bool = False
+    verify_wake: bool = True
 
     shutdown_mode: Annotated[Literal["disabled", "http"], AnyCase] = "disabled"
     sleep_mode: SleepMode = "poweroff"
@@ -305,6 +313,21 @@ class Config(Section):
         """Returns `bootCooldown` for a machine that suspends, or for one that powers off."""
         is_short = suspends and "boot_cooldown" not in self.model_fields_set
         return _TIMERS_WITH_SUSPEND if is_short else self.boot_cooldown
+
+    def cooldown_time(self, *, suspends: bool) -> float:
+        """Returns `cooldown` for a machine that suspends, or for one that powers off."""
+        return 0 if suspends and "cooldown" not in self.model_fields_set else self.cooldown
+
+    @field_validator("load_average_strategy")
+    @classmethod
+    def _cluster_load_implies_enabled(
+        cls, strategy: LoadAverageStrategy, info: ValidationInfo
+    ) -> LoadAverageStrategy:
+        flags = info.data.get("dry_run_load", LoadOverrides())
+        has_flag = flags.cluster_down is not None or flags.cluster_up is not None
+        if strategy.enabled is None and (has_flag or strategy.model_fields_set & {*_CLUSTER_THRESHOLDS}):
+            return strategy.model_copy(update={"enabled": True})
+        return strategy
 
     @field_validator("dry_run")
     @classmethod

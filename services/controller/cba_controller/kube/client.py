@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import math
 import re
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import UTC, datetime
@@ -126,6 +128,8 @@ class Api:
         self._transport = transport
         self._call_slots = asyncio.Semaphore(_CONCURRENT_CALLS)
         self._date = ""
+        self.unreachable_at = -math.inf
+        """When a call last got no answer, by the monotonic clock."""
 
     @property
     def answered_at(self) -> float | None:
@@ -250,8 +254,10 @@ class Api:
             async with asyncio.timeout(seconds):
                 yield
         except TimeoutError:
+            self.unreachable_at = time.monotonic()
             raise Silence(f"the API server at {self._transport.server} did not answer in time") from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
+            self.unreachable_at = time.monotonic()
             cause = one_line(error) or type(error).__name__
             raise ApiUnreachable(
                 f"cannot reach the API server at {self._transport.server}: {cause}"

@@ -14,6 +14,11 @@ from cba_controller.model import ClusterError, Conflict
 
 log = structlog.get_logger()
 
+_STANDBY_NODES = "cba.dev/standby-nodes"
+"""On the Lease: the nodes of the replicas that wait for it, with commas. Each term begins the list anew."""
+_HEIR = "cba.dev/heir"
+"""On a released Lease: the node whose replica may take it first."""
+
 
 class LeaseTimings(NamedTuple):
     """The intervals of leader election, in seconds."""
@@ -25,6 +30,8 @@ class LeaseTimings(NamedTuple):
     renew_every: float = 2
     retry_every: float = 1
     call_timeout: float = 4
+    head_start: float = 5
+    """How long the others leave a released Lease to its heir."""
 
 
 class Leader(NamedTuple):
@@ -60,7 +67,13 @@ def decode_lease(raw: Json) -> LeaseRecord:
 class Lease:
     """This replica's part in the election: it acquires, keeps and releases the controller's Lease."""
 
-    def __init__(self, api: Api, identity: str, timings: LeaseTimings = _DEFAULT_TIMINGS) -> None:
+    def __init__(
+        self, api: Api, identity: str, timings: LeaseTimings = _DEFAULT_TIMINGS, *, node: str = ""
+    ) -> None:
+        """`node` is where this replica runs, if that is known."""
+        self._node = node
+        self.heir = ""
+        """The node that `hand_over` has named in this term."""
         self._api = api
         self._identity = identity
         self._timings = timings
@@ -83,13 +96,32 @@ class Lease:
         """Whether this replica is certain to be the leader right now."""
         return time.monotonic() < self._held_until
 
+    @property
+    def standby_nodes(self) -> frozenset[str]:
+        """The nodes on which another replica has stood by during this term."""
+        return frozenset(filter(None, self._annotations.get(_STANDBY_NODES, "").split(",")))
+
+    @property
+    def _annotations(self) -> dict[str, str]:
+        return self._record.metadata.get("annotations") or {}
+
+    def hand_over(self, node: str) -> None:
+        """Ends `keep` at its next turn. `release` then leaves the Lease to the replica on that node."""
+        self.heir = node
+
     async def acquire(self) -> None:
         """Waits until this replica holds the Lease."""
+        self.heir = ""
         while True:
             try:
                 await self._read()
                 if self._is_ours() or time.monotonic() >= self._free_at:
                     await self._claim()
+                elif (
+                    self._node and self._node not in self.standby_nodes and self._record.spec.holder_identity
+                ):
+                    nodes = ",".join(sorted({*self.standby_nodes, self._node}))
+                    await self._write(self._record.spec, {_STANDBY_NODES: nodes})
                 if self.held:
                     return
             except ClusterError as error:
@@ -97,9 +129,9 @@ class Lease:
             await asyncio.sleep(self._timings.retry_every)
 
     async def keep(self) -> None:
-        """Renews the Lease, and returns as soon as it is no longer held."""
+        """Renews the Lease, and returns as soon as it is no longer held, or is to be handed over."""
         pause = self._timings.renew_every
-        while self.held:
+        while self.held and not self.heir:
             try:
                 async with asyncio.timeout(self._held_until - time.monotonic()):
                     await asyncio.sleep(pause)
@@ -115,13 +147,15 @@ class Lease:
     async def release(self) -> None:
         """Gives the Lease up. A failure is only logged, since the Lease then expires by itself."""
         self._held_until = -math.inf
+        if self.heir:
+            self._free_at = time.monotonic() + self._timings.head_start
         if not self._acquire_time:
             return
         try:
             async with asyncio.timeout(self._timings.call_timeout):
                 await self._read()
                 # The write fails if a renewal that was cancelled has landed since the read.
-                while self._is_ours() and not await self._write(self._released()):
+                while self._is_ours() and not await self._write(self._released(), {_HEIR: self.heir}):
                     await self._read()
         except (ClusterError, TimeoutError) as error:
             log.warning("cannot release the Lease", cause=str(error) or "no answer in time")
@@ -142,11 +176,12 @@ class Lease:
         """Writes the Lease with us as its holder, and returns whether that succeeded."""
         sent_at, now = time.monotonic(), micro_time()
         transitions = self._record.spec.lease_transitions
+        notes = {}
         if not self._is_ours():
-            self._acquire_time = now
+            self._acquire_time, notes = now, {_STANDBY_NODES: "", _HEIR: ""}
             transitions += bool(self._record.metadata)
         spec = _Spec(self._identity, self._timings.duration, self._acquire_time, now, transitions)
-        written = await self._write(spec)
+        written = await self._write(spec, notes)
         if written:
             self._held_until, self._renewed_at = sent_at + self._timings.held_for, sent_at
             self._last_error = ""
@@ -165,16 +200,27 @@ class Lease:
             # The holder of a deleted Lease does not know yet and keeps acting, so wait for it too.
             deleted_under_another = not found and not self._is_ours()
             last = self._record.spec if deleted_under_another else record.spec
-            wait = (last.lease_duration_seconds or self._timings.duration) if last.holder_identity else 0
+            wait: float = (
+                (last.lease_duration_seconds or self._timings.duration) if last.holder_identity else 0
+            )
+            heir = (record.metadata.get("annotations") or {}).get(_HEIR, self._node)
+            if not last.holder_identity and heir != self._node:
+                wait = self._timings.head_start
             self._free_at = time.monotonic() + wait
             if self._record.metadata:
                 self._renewed_at = time.monotonic()
         self._record = record
 
-    async def _write(self, spec: _Spec) -> bool:
-        """Writes the Lease, and returns False if it has changed since it was last read."""
+    async def _write(self, spec: _Spec, notes: dict[str, str]) -> bool:
+        """Writes the Lease, and returns False if it has changed since it was last read.
+
+        `notes` are annotations to set, or to remove where they are empty.
+        """
         metadata = self._record.metadata
-        body = LeaseRecord(metadata or {"name": LEASE_NAME}, spec)
+        annotations = {
+            key: value for key, value in (self._annotations | notes).items() if value or key not in notes
+        }
+        body = LeaseRecord({"name": LEASE_NAME, **metadata, "annotations": annotations}, spec)
         try:
             raw = await self._api.save(LEASES, LEASE_NAME, body, exists=bool(metadata), **self._call_options)
         except Conflict:

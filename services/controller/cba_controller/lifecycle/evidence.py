@@ -29,6 +29,11 @@ def is_suspended(node: Node) -> bool:
     return node.marks.state.resumes is not None and not has_rebooted(node)
 
 
+def last_slept_in_ram(node: Node) -> bool:
+    """Whether the machine is suspended, or last came back by a resume."""
+    return is_suspended(node) if node.marks.off_since is not None else node.marks.state.resumed
+
+
 def host_state(node: Node, stopping: bool | None, resumes: int | None) -> HostState:
     """Returns what it means that the node's agent reports these two."""
     before = node.marks.state.resumes

@@ -112,7 +112,7 @@ def hold_outcome(hold: Hold | None, hold_id: str, before: Node, node: Node, now:
 def _cycle_outcome(before: Node, node: Node) -> HoldOutcome | None:
     phase, state = phase_of(node), node.marks.state
     woke = state.wakes and not state.failure and state.booted_at > before.marks.state.booted_at
-    if phase is Phase.ON and woke:
+    if woke:  # An unneeded machine may already be on its way back to sleep.
         return HoldOutcome.FULFILLED
     return HoldOutcome.CYCLE_FAILED if phase in (Phase.ON, Phase.FAILED) else None
 
@@ -139,15 +139,13 @@ def unmarking(node: Node, mac_key: str) -> NodePatch:
         keys.BROADCAST,
         keys.DEVICES,
         keys.MEASURED_WATTS,
+        keys.DID_NOT_HELP,
+        keys.SUSPEND_FAILED,
     )
     has_our_label = node.labels.get(keys.ASLEEP_LABEL) == keys.ASLEEP_LABEL_VALUE
     return NodePatch(
         labels={keys.ASLEEP_LABEL: None} if has_our_label else {},
-        annotations={
-            key: None
-            for key in (*ours, keys.SUSPEND_FAILED)
-            if key in node.annotations and key != keys.MAC_OVERRIDE
-        },
+        annotations={key: None for key in ours if key in node.annotations and key != keys.MAC_OVERRIDE},
         cordoned=None if phase_of(node) is Phase.ON else False,
         taints=transitions.without_surplus_taints(node),
     )

@@ -31,6 +31,7 @@ SLOWEST_SHUTDOWN = 300
 """A node that is Ready again in the same boot may have been only out of reach, and still be shutting down."""
 SURPLUS = Taint(keys.SURPLUS_TAINT, "PreferNoSchedule")
 _NO_FAILURES: dict[str, Any] = {"failures": 0, "backoff_until": 0, "failure": "", "stop_failed": False}
+_NOT_WOKEN: dict[str, Any] = {"woken_for": "", "woken_for_test": False}
 _Annotations = dict[str, str | None]
 
 
@@ -98,6 +99,7 @@ def waking(node: Node, now: float, trigger: Trigger, why: str = "") -> NodePatch
         woken_at=now,
         woken_for=why,
         woken_for_rollout=trigger is Trigger.ROLLOUT,
+        woken_for_test=trigger is Trigger.TEST,
         boot_id=node.boot_id,
         resumes=state.resumes if is_suspended(node) else None,
         capacity=node.allocatable if state.phase is Phase.ON else state.capacity,
@@ -147,7 +149,7 @@ def booted(node: Node, now: float, config: Config, *, slept: bool = True) -> Nod
     """
     state, woken = node.marks.state, slept and phase_of(node) is Phase.WAKING
     changes: dict[str, Any] = (
-        {"wakes": True, **_NO_FAILURES} if woken else {"backoff_until": 0, "failures": 0, "woken_for": ""}
+        {"wakes": True, **_NO_FAILURES} if woken else {"backoff_until": 0, "failures": 0, **_NOT_WOKEN}
     )
     if woken:
         changes |= measured_until(node, now, resumed=is_suspended(node))
@@ -168,7 +170,7 @@ def booted(node: Node, now: float, config: Config, *, slept: bool = True) -> Nod
 def replaced(node: Node, now: float) -> NodePatch:
     """Returns a node to service after its replacement, and removes the request."""
     return _in_service(
-        node, now, {keys.REPLACE: None}, booted_at=now, resumed=False, woken_for="", **_NO_FAILURES
+        node, now, {keys.REPLACE: None}, booted_at=now, resumed=False, **_NOT_WOKEN, **_NO_FAILURES
     )
 
 
@@ -185,7 +187,8 @@ def backed_off(
     `prospect` is given if a shutdown or reboot may have reached it.
     """
     failures, phase = node.marks.state.failures + 1, phase_of(node)
-    pause = max(backoff_pause(failures, config), config.cooldown if phase is Phase.STOPPING else 0)
+    cooldown = config.cooldown_time(suspends=is_suspended(node)) if phase is Phase.STOPPING else 0
+    pause = max(backoff_pause(failures, config), cooldown)
     changes: dict[str, Any] = {"failures": failures, "backoff_until": now + pause, "failure": failure}
     if phase is Phase.ON:
         return amended(node, **changes)

@@ -56,6 +56,7 @@ COOLDOWN_TIMER = Finding(Reason.COOLDOWN, _GOES_WHEN % "the cooldown after the l
 ORDER_AWAITS_START = Finding(Reason.QUEUED, "it goes when bootstrapCooldownSeconds ends, at {until}")
 AWAITS_SLOT = Finding(Reason.QUEUED, "it waits its turn, as {name} is {limit}")
 AWAITS_TEST_WAKE = Finding(Reason.QUEUED, "it waits for the test wake of {node}")
+AWAITS_LOAD = Finding(Reason.QUEUED, "it goes once its load has been read again")
 AWAITS_STAGGER = Finding(Reason.QUEUED, "it waits for wake.stagger")
 OTHERS_GO_FIRST = Finding(Reason.QUEUED, "many emptier nodes can go first")
 OTHERS_JUDGED_FIRST = Finding(Reason.QUEUED, "many emptier nodes are looked at first")
@@ -143,6 +144,15 @@ SEVERAL_BUDGETS = Finding(
 
 # The other nodes cannot do without it
 MINIMUM = Finding(Reason.MINIMUM, "it is needed for {name}, which is {limit}")
+LAST_FOR_ORDINARY_PODS = Finding(
+    Reason.MINIMUM,
+    "one node that takes ordinary pods stays on",
+    "set minNodes to 0 to let the last one sleep too",
+)
+AWAITS_CHEAPER = Finding(
+    Reason.MINIMUM,
+    "it is on only for a minimum, which {node} can keep for less; they change places from {until}",
+)
 TOO_FEW_SPARES = Finding(
     Reason.SPARE, "without it there would be too few empty nodes for {name}, which is {limit}"
 )
@@ -399,6 +409,8 @@ IN_A_DRY_RUN = {
     UNNEEDED_TIMER: _WOULD_GO % "unneededFor",
     COOLDOWN_TIMER: _WOULD_GO % "the cooldown after the last power change",
     ORDER_AWAITS_START: "it would go when bootstrapCooldownSeconds ends, at {until}",
+    AWAITS_LOAD: "it would go once its load has been read again",
+    AWAITS_CHEAPER: "it is on only for a minimum, which {node} can keep for less; they would change places",
     GOES_NOW: "it is not needed, and would go now",
     GOES_ON_ORDER: "{text}, and would go now",
     TO_BE_WOKEN: "it would be woken: {text}",

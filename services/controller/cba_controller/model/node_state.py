@@ -47,6 +47,7 @@ class Trigger(StrEnum):
     PLUGIN = "plugin"
     CEILING = "ceiling"
     FORCED_LIMIT = "forced-limit"
+    EXCHANGE = "exchange"
 
 
 SHEDDING = frozenset({Trigger.CEILING, Trigger.FORCED_LIMIT})
@@ -102,6 +103,8 @@ class NodeState(Struct, frozen=True, gc=False, rename="camel", omit_defaults=Tru
     """The `on` hold that has been acted on. Each clears a back-off, or wakes a node that is down, once."""
     woken_for_rollout: bool = False
     """Its last wake was for a DaemonSet's rollout. Unlike `cause`, this outlasts the next power-off."""
+    woken_for_test: bool = False
+    """It last came up by a test wake, so no work is expected on it."""
     hold_begun: str = ""
     """The `on` hold for which a node that is down, but not marked off, is being woken since `woken_at`."""
     stop_denied: bool = False

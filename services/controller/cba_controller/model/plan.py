@@ -116,6 +116,10 @@ class Plan:
     """For every node that asks to be replaced, in the order in which they would go."""
     could_be_off: frozenset[str] = frozenset()
     """Nodes that could all go off together, and have been unneeded for long enough."""
+    awaits_load: frozenset[str] = frozenset()
+    """Nodes that go off as soon as a fresh reading shows that their load is still low."""
+    heir: str = ""
+    """The node whose standby should take over the lead, so that the leader's own can sleep."""
     cluster_load: float | None = None
     events: tuple[Event, ...] = ()
     """The Events that apply now. Each is reported once, when it first appears."""

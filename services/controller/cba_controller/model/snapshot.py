@@ -167,6 +167,8 @@ class Snapshot(Struct, frozen=True):
     csi: CSIState = CSIState()
     provisioning: Provisioning = Provisioning()
     cron_jobs: CronJobs = CronJobs()
+    standby_nodes: frozenset[str] = frozenset()
+    """The nodes on which another replica stands by."""
 
     def on(self, node: str) -> NodePods:
         """Returns the pods that are bound to this node."""

@@ -202,11 +202,14 @@ class OperationContext:
         return await self.cluster.update_state(lambda state: state)
 
     async def note_power_change(
-        self, change: Callable[[ClusterState], ClusterState] = lambda state: state
+        self, change: Callable[[ClusterState], ClusterState] = lambda state: state, *, suspends: bool = False
     ) -> None:
         """Starts the cooldown in the stored state. A failure is ignored, as the node's marks start it too."""
+        starts_none = suspends and not self.config.cooldown_time(suspends=True)
         with suppress(ClusterError):
-            await self.cluster.update_state(lambda state: replace(change(state), last_power_change=self.now))
+            await self.cluster.update_state(
+                change if starts_none else lambda state: replace(change(state), last_power_change=self.now)
+            )
 
     def _expect(self, node: Node | None, phases: Sequence[Phase]) -> Node:
         if node is None or node.marks.newer_format or phase_of(node) not in phases:

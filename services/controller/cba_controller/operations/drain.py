@@ -58,7 +58,7 @@ class Drain:
         self._seen: set[str] = set()
         self._evicted_owners: set[Owner] = set()
         self._returns: Counter[Owner] = Counter()
-        self._load: Load | None = None
+        self._last_load: dict[str, Load | None] = {}
         self._all_rules = context.timer(0)
         self._patience: dict[str, Timer] = {}
 
@@ -165,11 +165,11 @@ class Drain:
         """Returns the cache's snapshot, with what we know better about this node."""
         snapshot = self._context.snapshot()
         readings = snapshot.readings
-        if node.name in readings.loads or node.marks.off_since is None:
-            self._load = readings.loads.get(node.name)
+        if readings.loads.get(node.name) or node.marks.off_since is None:
+            self._last_load = {node.name: readings.loads[node.name]} if node.name in readings.loads else {}
         else:
             # A node that is marked off is no longer asked for its load, so its last reading stands in.
-            readings = replace(readings, loads={**readings.loads, node.name: self._load})
+            readings = replace(readings, loads={**readings.loads, **self._last_load})
         return replace(snapshot, readings=readings, bound={**snapshot.bound, node.name: NodePods.of(pods)})
 
     def _workload(self, pods: Sequence[Pod]) -> list[Pod]:

@@ -73,4 +73,4 @@ class Suspension:
             lambda node: transitions.off(node, context.now, answered=self._accepted),
         )
         context.emit(EventReason.POWERED_OFF, self._name, "it is suspended")
-        await context.note_power_change()
+        await context.note_power_change(suspends=True)

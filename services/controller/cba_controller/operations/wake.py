@@ -84,9 +84,12 @@ class Wake:
                 raise Superseded
             return transitions.booted(node, context.now, context.config, slept=resume.slept)
 
+        node = context.cached(self._name, Phase.WAKING)
         if not resume.is_proven:
-            await confirm_running(context, context.cached(self._name, Phase.WAKING))
-        await context.note_power_change(lambda state: replace(state, failed_wakes=()))
+            await confirm_running(context, node)
+        await context.note_power_change(
+            lambda state: replace(state, failed_wakes=()), suspends=evidence.is_suspended(node)
+        )
         node = await context.write(self._name, [Phase.WAKING], woken)
         took = format_duration(round(context.now - (node.marks.state.woken_at or context.times.started_at)))
         context.emit(EventReason.WOKE, self._name, f"it is back in service after {took}")

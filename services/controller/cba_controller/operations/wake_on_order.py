@@ -41,6 +41,7 @@ class WakeOnOrder:
                 hold_begun="",
                 failure=failure,
                 booted_at=booted_at,
+                woken_for_test=False,
                 failures=0,
                 backoff_until=0,
             )

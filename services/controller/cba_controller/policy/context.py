@@ -10,7 +10,7 @@ from cba_controller.config.values import matches_any
 from cba_controller.lifecycle import scope
 from cba_controller.lifecycle.awake import is_initializing
 from cba_controller.lifecycle.devices import lacks_slices
-from cba_controller.lifecycle.evidence import may_still_stop
+from cba_controller.lifecycle.evidence import is_suspended, last_slept_in_ram, may_still_stop
 from cba_controller.lifecycle.orders import is_failure_acknowledged
 from cba_controller.lifecycle.phase import MARKED_OFF, last_power_change, phase_of
 from cba_controller.model import (
@@ -32,10 +32,14 @@ from cba_controller.model import (
 from cba_controller.model.constraints import is_device
 from cba_controller.model.provisioning import ConditionChange
 from cba_controller.policy import unhelpful
-from cba_controller.policy.frugality import draw_ranks, ranks_by_size
+from cba_controller.policy.areas import Areas
+from cba_controller.policy.frugality import Cost, costs, ranks_by_size
 from cba_controller.policy.rollouts import Rollouts
 from cba_controller.policy.strategy import Strategy
 from cba_controller.policy.usefulness import Work, is_idle_specialist, is_tainted_and_empty
+
+_PASSING_FOR = 3600
+"""Work that has run for this long is likely to run for much longer."""
 
 
 @dataclass
@@ -139,21 +143,47 @@ class PlanContext:
         """Returns a key that sorts first the nodes that should go off first.
 
         Those that ordinary work has no use for lead, then those that draw more than others of their size,
-        then the emptiest, and among those the one that draws most.
+        then the emptiest, and among those the one that costs most.
         """
-        of_its_size, of_all = self._draw_ranks
         return (
             not is_idle_specialist(node, self.snapshot),
-            -of_its_size.get(node.name, 0),
+            -self._ranks_by_size.get(node.name, 0),
             self.utilization(node),
             len(self.snapshot.on(node.name).workload),
-            -of_all.get(node.name, 0),
+            *(-part for part in self.cost(node.name)),
         )
 
     @cached_property
-    def _draw_ranks(self) -> tuple[dict[str, int], dict[str, int]]:
-        nodes = self.managed_schedulable
-        return ranks_by_size(nodes, self.snapshot), draw_ranks(nodes, self.snapshot)
+    def _ranks_by_size(self) -> dict[str, int]:
+        return ranks_by_size(self.managed_schedulable, self.snapshot)
+
+    def cost(self, name: str) -> Cost:
+        """Returns what it costs to have the machine on. One that we never switch off costs least of all."""
+        return self._costs.get(name, ())
+
+    @cached_property
+    def _costs(self) -> dict[str, Cost]:
+        return costs(
+            [n for n in self.snapshot.nodes.values() if scope.is_managed(n, self.config)], self.snapshot
+        )
+
+    @cached_property
+    def passing(self) -> set[str]:
+        """Nodes that came up lately, and run nothing but work that ends, so that they may soon go again."""
+        nodes = set()
+        for node in self.managed_schedulable:
+            if self.now < (settled_at := node.marks.state.booted_at + _PASSING_FOR):
+                self.requeue_at(settled_at)
+                lasting = any(pod.restart_policy == "Always" for pod in self.snapshot.on(node.name).workload)
+                if not (lasting or node.marks.hold_at(self.now)):
+                    nodes.add(node.name)
+        return nodes
+
+    @cached_property
+    def areas(self) -> Areas:
+        """The areas among the nodes that are in service or being drained, less the disabled ones."""
+        nodes = (*self.schedulable, *self.draining)
+        return Areas([node for node in nodes if not scope.is_disabled(node, self.config)], self.snapshot)
 
     @cached_property
     def down(self) -> list[Node]:
@@ -201,11 +231,23 @@ class PlanContext:
     def initializing(self) -> list[Node]:
         return [n for n in self.in_phase(Phase.ON) if n.ready and not n.cordoned and self.is_initializing(n)]
 
+    def cooldown_of(self, node: Node) -> float:
+        """Returns the `cooldown` that holds for the node's next power-off or wake."""
+        is_asleep = self.phase[node.name] in MARKED_OFF
+        suspends = is_suspended(node) if is_asleep else self.snapshot.wiring_of(node.name).suspends
+        return self.config.cooldown_time(suspends=suspends)
+
+    def cooldown_ends(self, node: Node) -> float:
+        """Returns when the last power change of any machine stops holding this one back."""
+        cooldown = self.cooldown_of(node)
+        return self._last_power_change + cooldown if cooldown else 0
+
     @cached_property
-    def cooldown_ends(self) -> float:
-        changes = map(last_power_change, self.snapshot.nodes.values())
-        latest = max(self.snapshot.state.last_power_change, max(changes, default=0))
-        return latest + self.config.cooldown if self.config.cooldown else 0
+    def _last_power_change(self) -> float:
+        """A suspend or resume that has no cooldown of its own starts none for the others."""
+        nodes, suspends_count = self.snapshot.nodes.values(), self.config.cooldown_time(suspends=True)
+        changes = (last_power_change(node) for node in nodes if suspends_count or not last_slept_in_ram(node))
+        return max(self.snapshot.state.last_power_change, max(changes, default=0))
 
     @cached_property
     def failed_to_wake(self) -> list[str]:

@@ -34,7 +34,9 @@ class Loads:
         self._readings = context.snapshot.readings.loads
         self._settings = settings = config.load_average_strategy
         self._overrides = config.dry_run_load
-        self._oldest = context.now - 3 * (config.poll_interval + settings.timeout_seconds) - 10
+        self._now, self._fresh_for = context.now, 3 * (config.poll_interval + settings.timeout_seconds) + 10
+        # Unless the cluster's load counts, a node is asked often only once it is about to go off.
+        self._last_stands = settings.enabled is None and not context.reconsidered
         members = [
             node
             for name in (self._readings if settings.enabled else ())
@@ -59,8 +61,13 @@ class Loads:
         """Returns the node's own load, or None if it is unknown."""
         if self._overrides.node is not None:
             return self._overrides.node
-        load = self._fresh(node)
+        load = self._readings.get(node.name) if self._last_stands else self._fresh(node)
         return round(load.per_core, _DIGITS) if load else None
+
+    def needs_new_reading(self, node: Node) -> bool:
+        """Whether the node's load was read too long ago to begin a drain on."""
+        load = self._readings.get(node.name) if self._last_stands and self._overrides.node is None else None
+        return load is not None and load.read_at < self._now - self._fresh_for / 2
 
     def without(self, node: Node) -> float:
         """Returns the load of the other nodes."""
@@ -88,4 +95,4 @@ class Loads:
 
     def _fresh(self, node: Node) -> Load | None:
         load = self._readings.get(node.name)
-        return load if load and load.read_at >= self._oldest else None
+        return load if load and load.read_at >= self._now - self._fresh_for else None

@@ -12,6 +12,7 @@ from cba_controller.policy.rules.table import RuleChecker
 from cba_controller.policy.scale_up.demand import NodeDemand
 from cba_controller.policy.scale_up.pool import SleeperPool
 from cba_controller.policy.scale_up.sources import minimums
+from cba_controller.policy.usefulness import lasting_taints
 
 REST_AFTER_LIFTING = 60
 """A lifted taint stays off for this long, so that it cannot flap."""
@@ -19,6 +20,8 @@ _MOST_SURPLUS = 100
 """More nodes than can go off soon. It bounds the work and the writes in a large cluster."""
 _HEAD_START = 0.1
 """How much fuller than another a tainted node must be before they change places."""
+_TOO_MANY_FULL = 0.25
+"""No taint is put that would leave a new pod this chance of landing on a full node."""
 
 
 def pack(context: PlanContext) -> tuple[list[Action], dict[str, float]]:
@@ -30,9 +33,12 @@ def pack(context: PlanContext) -> tuple[list[Action], dict[str, float]]:
     enabled = context.config.packing.enabled
     if enabled and context.snapshot.stale:
         return [], resting
+    rules, spares = RuleChecker(context), _spares(context)
+    if spares and _herds_onto_full_nodes(context, rules, spares):
+        spares = set()
     # No fuller node is tainted in place of one that rests: that would steer pods to the emptiest.
-    surplus = _surplus(context) - resting.keys() if enabled else set()
-    surplus |= context.may_still_stop | _spares(context)
+    surplus = _surplus(context, rules, spares) - resting.keys() if enabled else set()
+    surplus |= context.may_still_stop | spares
     actions = []
     for node in context.snapshot.nodes.values():
         others = without_surplus_taints(node)
@@ -62,10 +68,24 @@ def _spares(context: PlanContext) -> set[str]:
     return spares
 
 
-def _surplus(context: PlanContext) -> set[str]:
-    """Returns the emptiest nodes without which the summed requests would still fit.
+def _herds_onto_full_nodes(context: PlanContext, rules: RuleChecker, tainted: set[str]) -> bool:
+    """Whether, with these tainted, a new pod would be likely to land on a node whose live usage is full.
 
-    The buffers do not count here. A tainted node still takes pods, so it is as good a buffer as any other.
+    The scheduler goes by requests alone, so it chooses among the untainted nodes that request least.
+    """
+    if not (context.snapshot.readings.usage and (overused := rules.removal.buffers.overused)):
+        return False
+    others = [node for node in context.schedulable if node.name not in tainted and not lasting_taints(node)]
+    least = min(map(context.utilization, others), default=0)
+    likely = {node.name for node in others if context.utilization(node) <= least + _HEAD_START}
+    full = sum(node.name in likely for node in overused)
+    return full > 0 and full >= _TOO_MANY_FULL * len(likely)
+
+
+def _surplus(context: PlanContext, rules: RuleChecker, spares: set[str]) -> set[str]:
+    """Returns the emptiest nodes without which the requests and the live usage would still fit.
+
+    Requests may fill the buffers. A tainted node still takes pods, so it is as good a buffer as any other.
     """
     snapshot, config = context.snapshot, context.config
     room: Counter[str] = Counter()
@@ -80,14 +100,16 @@ def _surplus(context: PlanContext) -> set[str]:
     def rank(node: Node) -> tuple[float, str]:
         return context.utilization(node) - _HEAD_START * (without_surplus_taints(node) is not None), node.name
 
-    rules, surplus = RuleChecker(context), set()
+    surplus: set[str] = set()
     # A machine that was woken for a pod looks empty until that pod is bound.
-    awaited = {name for name, _ in context.memory.wake.woken_for.values()}
+    awaited = {name for name, _ in context.memory.wake.woken_for.values()} | rules.removal.last_to_go
     for node in sorted((node for node in context.managed_schedulable if node.name not in awaited), key=rank):
         pods = snapshot.on(node.name)
         room_left = room - Counter(node.allocatable)
         wanted_left = wanted - (Counter(pods.requests) - Counter(pods.workload_requests))
         if wanted_left <= room_left and rules.try_remove(node, Trigger.IDLE, Stage.PACKING) is None:
+            if _herds_onto_full_nodes(context, rules, {node.name, *surplus, *spares}):
+                break
             surplus.add(node.name)
             room, wanted = room_left, wanted_left
             if len(surplus) == _MOST_SURPLUS:

@@ -26,11 +26,11 @@ from cba_controller.model import (
 from cba_controller.model.draw import Draw
 from cba_controller.policy import explain, unhelpful
 from cba_controller.policy.context import PlanContext
+from cba_controller.policy.leadership import choose_heir
 from cba_controller.policy.packing import pack
 from cba_controller.policy.recovery import recover
 from cba_controller.policy.replacement import ReplacementPlanner
 from cba_controller.policy.scale_down import ScaleDown
-from cba_controller.policy.scale_up import sources
 from cba_controller.policy.scale_up.pipeline import WakePipeline
 from cba_controller.policy.scale_up.rotation import rotation
 from cba_controller.policy.shedding import Shedding
@@ -58,8 +58,7 @@ def plan_scale_up(
     context = PlanContext(snapshot, config, now, strategies, memory)
     wakes = WakePipeline(context)
     ceilings = wakes.admission.headroom.ceilings
-    for source in sources.SOURCES:
-        wakes.serve(source.demand)
+    wakes.serve_all()
     nodes = {
         name: explain.explain_phase(context, wakes.admission, snapshot.nodes[name])
         for name, phase in context.phase.items()
@@ -114,10 +113,11 @@ def plan_scale_down(
     down = ScaleDown(context, shedding, replacing=replacing)
     waking = any(action.verb is ActionKind.WAKE for action in up.actions)
     # A wake starts the cooldown, which the snapshot cannot show yet.
-    held_back = waking and config.cooldown and not shedding.due
-    actions = [*roll.actions, *(() if held_back else down.actions)]
+    held_back = waking and not shedding.due
+    offs = [a for a in down.actions if not (held_back and context.cooldown_of(snapshot.nodes[a.node]))]
+    actions = [*roll.actions, *offs]
     if not (actions or waking or wakes.admission.actions):
-        wakes.serve(rotation)
+        wakes.serve((lambda *_: down.wakes) if down.wakes else rotation)
     taints, untainted_at = pack(context)
     notes = (
         ()
@@ -139,6 +139,8 @@ def plan_scale_down(
         down.verdicts,
         replacements=roll.verdicts,
         could_be_off=frozenset(down.could_be_off),
+        awaits_load=frozenset(down.awaits_load),
+        heir=choose_heir(context, down.verdicts),
         cluster_load=down.loads.cluster,
         events=(
             *explain.malformed_input(context),

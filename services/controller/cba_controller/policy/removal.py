@@ -46,7 +46,10 @@ class RemovalSimulator:
 
     @cached_property
     def buffers(self) -> Buffers:
-        return Buffers(self._context)
+        buffers = Buffers(self._context)
+        for node in self._context.draining:
+            buffers.remove(node)
+        return buffers
 
     @cached_property
     def relays(self) -> RelayCoverage:
@@ -57,6 +60,15 @@ class RemovalSimulator:
         """Each demand for a number of nodes, with the nodes that it covers and those that count for it."""
         demands = (demand for demand in self._demand if isinstance(demand, NodeDemand))
         return [(demand, *demand.supply(self._context)) for demand in demands]
+
+    @cached_property
+    def last_to_go(self) -> set[str]:
+        """The nodes that would best stay on: the cheapest for a minimum, and those kept for pods to come."""
+        pods = (pod for demand in self._demand if isinstance(demand, PodDemand) for pod in demand.pods)
+        nodes = {pod.nominated_node for pod in pods if pod.nominated_node}
+        for demand, _, _ in self.node_demand:
+            nodes |= demand.cheapest(self._context)
+        return nodes
 
     def why_pods_cannot_move(
         self, node: Node, ending: Container[str] = (), *, waking: bool = False

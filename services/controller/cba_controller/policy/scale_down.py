@@ -9,8 +9,10 @@ from cba_controller.lifecycle.scope import is_managed
 from cba_controller.model import SHEDDING, Action, ActionKind, Node, Phase, Reason, Trigger, Verdict, findings
 from cba_controller.policy.ceilings import Headroom, verdict_of
 from cba_controller.policy.context import PlanContext
+from cba_controller.policy.exchange import Exchanges
 from cba_controller.policy.rules.capacity import MOST_FAILURES
 from cba_controller.policy.rules.table import RuleChecker
+from cba_controller.policy.scale_up.demand import WakeRequest
 from cba_controller.policy.shedding import Shedding
 
 _ORDERS = {
@@ -18,10 +20,11 @@ _ORDERS = {
     Trigger.DRAIN: "it is held drained",
     Trigger.TEST: "it is to be tested",
 }
-_UNTESTED = {Trigger.DRAIN, *SHEDDING}
+_UNTESTED = {Trigger.DRAIN, Trigger.EXCHANGE, *SHEDDING}
 """These wait for no test wake: a drain powers nothing off, and a ceiling would allow no wake."""
 _CANNOT_TELL = (Reason.LOAD_UNKNOWN, Reason.USAGE_UNKNOWN, Reason.STALE, Reason.CANNOT_STOP)
 """Objections that one missed answer can cause. They do not show that the node is needed."""
+_STILL_STARTING = (findings.INITIALIZING, findings.AGENT_STARTING)
 
 
 class ScaleDown:
@@ -36,16 +39,27 @@ class ScaleDown:
         self.unneeded_since: dict[str, float] = {}
         self.unknown_since: dict[str, float] = {}
         self.could_be_off: set[str] = set()
+        self.awaits_load: set[str] = set()
+        self.wakes: list[WakeRequest] = []
+        """The machines that are to take the place of a costlier one."""
+        self._makes_way_for = ""
         self._timers = _running_timers(context)
+        # After a good test wake, a machine goes back to sleep on the timer by which it first went.
+        self.unneeded_since |= {
+            n.name: self._timers[n.name] for n in _in_test(context) if n.name in self._timers
+        }
 
         rules = RuleChecker(context)
         self.loads = rules.removal.loads
+        self._last_to_go = rules.removal.last_to_go
         due = []
         for node in sorted(context.in_phase(Phase.ON), key=self._rank):
             trigger = trigger_for(node, context.now)
             if verdict := rules.try_remove(node, trigger) or self._timer(node, trigger):
                 self.verdicts[node.name] = verdict
-                if verdict.reason in _CANNOT_TELL and node.name in self._timers:
+                if verdict.finding in _STILL_STARTING and self._is_back_from_test(node):
+                    self.unneeded_since[node.name] = self._timers[node.name]
+                elif verdict.reason in _CANNOT_TELL and node.name in self._timers:
                     self._keep_timer(node.name)
             else:
                 due.append((node, trigger))
@@ -61,6 +75,33 @@ class ScaleDown:
         elif due:
             self._start(due)
         self.verdicts |= shedding.verdicts
+        if not (replacing or shedding.due):
+            self._change_places()
+
+    def _change_places(self) -> None:
+        """Gives a minimum to the machine that costs least, and a full ceiling to the one that is needed."""
+        context, outpriced = self._context, ""
+        exchanges = Exchanges(context, self.verdicts)
+        is_calm = not (self.actions or context.in_phase(Phase.DRAINING, Phase.STOPPING, Phase.WAKING))
+        if pair := exchanges.cheaper_keeper():
+            node, other = pair
+            # What the other timers free could change the answer.
+            is_last = not self.unneeded_since.keys() - {node.name}
+            ends = self._unneeded_timer(node)
+            self.verdicts[node.name] = Verdict(findings.AWAITS_CHEAPER, other.name, until=ends)
+            if context.now >= ends and is_calm and is_last:
+                if not exchanges.is_capped(other):
+                    why = f"it costs less than {node.name}, which is on only for a minimum"
+                    self.wakes.append(WakeRequest(Trigger.MINIMUM, other, why))
+                elif not context.snapshot.on(node.name).workload:
+                    outpriced = node.name
+        if is_calm and (exchange := exchanges.at_ceiling(outpriced)):
+            node, wake = exchange
+            self._makes_way_for = f"it makes way for {wake.node} under a ceiling, as {wake.why}"
+            if verdict := self._timer(node, Trigger.EXCHANGE):
+                self.verdicts[node.name] = verdict
+            else:
+                self._start([(node, Trigger.EXCHANGE)])
 
     def _shed(self) -> None:
         due = []
@@ -76,11 +117,17 @@ class ScaleDown:
         self.unneeded_since[name] = self._timers[name]
         self.unknown_since[name] = self._context.memory.sleep.unknown_since.get(name, self._context.now)
 
+    def _is_back_from_test(self, node: Node) -> bool:
+        """Whether the node has been unneeded since before its test wake."""
+        state = node.marks.state
+        return state.woken_for_test and self._timers.get(node.name, math.inf) <= state.woken_at
+
     def _rank(self, node: Node) -> tuple[object, ...]:
         """Orders go first, and the rest in their `sleep_order`."""
         context = self._context
         return (
             trigger_for(node, context.now) is Trigger.IDLE,
+            node.name in self._last_to_go,
             context.sleep_order(node),
             # Among equals the oldest timer wins, or jitter in the load would keep resetting it.
             self._timers.get(node.name, math.inf),
@@ -95,19 +142,28 @@ class ScaleDown:
         started = context.memory.started_at + config.bootstrap_cooldown_seconds
         timers = [(started, findings.ORDER_AWAITS_START)]
         if trigger is Trigger.IDLE:
-            since = self.unneeded_since[node.name] = self._timers.get(node.name, context.now)
-            unneeded = since + config.unneeded_time(suspends=context.snapshot.wiring_of(node.name).suspends)
-            context.requeue_at(unneeded)
+            unneeded = self._unneeded_timer(node)
             if context.now >= unneeded:
                 self.could_be_off.add(node.name)
             timers = [
                 (started, findings.BOOTSTRAP_TIMER),
                 (unneeded, findings.UNNEEDED_TIMER),
-                (context.cooldown_ends, findings.COOLDOWN_TIMER),
+                (
+                    0 if self._is_back_from_test(node) else context.cooldown_ends(node),
+                    findings.COOLDOWN_TIMER,
+                ),
             ]
         ends, finding = max(timers)
         context.requeue_at(ends)
         return Verdict(finding, until=ends) if context.now < ends else None
+
+    def _unneeded_timer(self, node: Node) -> float:
+        """Starts the node's `unneededFor` or keeps it running, and returns when it ends."""
+        context = self._context
+        since = self.unneeded_since[node.name] = self._timers.get(node.name, context.now)
+        ends = since + context.config.unneeded_time(suspends=context.snapshot.wiring_of(node.name).suspends)
+        context.requeue_at(ends)
+        return ends
 
     def _start(self, due: list[tuple[Node, Trigger]]) -> None:
         context, config = self._context, self._context.config
@@ -121,11 +177,14 @@ class ScaleDown:
         rules = RuleChecker(context, keeps_room=not self._shedding.due)
         for node, trigger in due:
             needs_test = config.verify_wake and self._is_untried(node) and trigger not in _UNTESTED
-            if len(self.actions) >= free:
+            if len(self.actions) + len(self.awaits_load) >= free:
                 limit = config.max_concurrent_power_offs
                 verdict = Verdict(findings.AWAITS_SLOT, name="maxConcurrentPowerOffs", limit=limit)
             elif needs_test and under_test:
                 verdict = Verdict(findings.AWAITS_TEST_WAKE, under_test)
+            elif self.loads.needs_new_reading(node):
+                self.awaits_load.add(node.name)
+                verdict = Verdict(findings.AWAITS_LOAD)
             elif refusal := rules.try_remove(node, trigger):
                 verdict = refusal
             else:
@@ -141,7 +200,9 @@ class ScaleDown:
     def _why(self, node: Node, trigger: Trigger) -> str:
         if trigger in SHEDDING:
             return verdict_of(self._shedding.due[node.name][1]).problem
-        return _ORDERS.get(trigger, "it is not needed")
+        return (
+            self._makes_way_for if trigger is Trigger.EXCHANGE else _ORDERS.get(trigger, "it is not needed")
+        )
 
     def _is_untried(self, node: Node) -> bool:
         return is_wake_untried(node, self._context.snapshot.wiring_of(node.name))
@@ -152,16 +213,20 @@ class ScaleDown:
         One that a ceiling keeps off is passed over, as only another power-off can make room for its test.
         """
         headroom = Headroom(self._context)
-        for node in self._context.in_phase(Phase.DRAINING, Phase.STOPPING, Phase.OFF, Phase.WAKING):
-            state, just_begun = node.marks.state, phase_of(node) is Phase.ON
+        for node in _in_test(self._context):
             if (
                 self._is_untried(node)
-                and (state.test_wake or just_begun)
                 and is_managed(node, self._context.config)
                 and not headroom.exceeded_with(node)
             ):
                 return node.name
         return None
+
+
+def _in_test(context: PlanContext) -> list[Node]:
+    """Returns the nodes whose power-off is followed by a test wake, or has only just begun and may be."""
+    nodes = context.in_phase(Phase.DRAINING, Phase.STOPPING, Phase.OFF, Phase.WAKING)
+    return [node for node in nodes if node.marks.state.test_wake or phase_of(node) is Phase.ON]
 
 
 def _running_timers(context: PlanContext) -> dict[str, float]:

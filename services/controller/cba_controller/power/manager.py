@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Set
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
@@ -13,7 +13,7 @@ from cba_controller.agents.client import AgentClient, read_report
 from cba_controller.agents.clocks import AgentClocks
 from cba_controller.agents.discovery import AgentPool, PodsMatching, is_awake
 from cba_controller.agents.http import Http
-from cba_controller.agents.loads import read_loads
+from cba_controller.agents.loads import LoadReader
 from cba_controller.config.power import AgentDriverConfig, WolDriverConfig
 from cba_controller.config.schema import Config
 from cba_controller.lifecycle import evidence
@@ -71,7 +71,6 @@ class PowerManager:
         self._nodes = nodes
         self._on_change = on_change
         pool = partial(AgentPool, own_namespace=namespace, pods_matching=pods_matching)
-        self._metrics_agents = pool("metrics agent", config.load_average_strategy)
         self._agents = pool("power-off agent", config.shutdown_manager)
         probes = partial(ProbeCache, self._results_changed, refresh=config.mac_discovery_interval)
         self._reports: ProbeCache[MacReport] = probes(retry=(0.5, 10), is_good=_is_all_clear)
@@ -79,11 +78,14 @@ class PowerManager:
         self._reboot_checks: ProbeCache[None] = probes(retry=(2, 60))
         self._sleeper_checks: ProbeCache[bool] = probes(retry=(1, 1), refresh=1)
         self._last_reports: dict[tuple[str, str], MacReport] = {}
+        self._mac_query = {"arm": "false"} if config.dry_run else None
         self._token_problem = ""
         self._clocks = AgentClocks()
         self._http = Http()
         self._profiles = Profiles(config, self._http)
         self._client = AgentClient(self._http, config.agent_token_file, tests_token=tests_token)
+        loads = config.load_average_strategy
+        self._loads = LoadReader(self._client, pool("metrics agent", loads), loads.timeout_seconds)
         self._relays = Relays(config, self._client, pool("relay", config.wol_agent), on_change)
         self._cache = CapabilityCache(self._resolve, self._agents, self._relays)
         self._meters = Meters(self._cache.invalidate)
@@ -123,12 +125,17 @@ class PowerManager:
         if started := self._in_flight() - (set() if patience is None else earlier):
             await asyncio.wait(started, timeout=patience)
 
-    async def read_loads(self) -> tuple[Mapping[str, Load | None], Mapping[str, str]]:
-        """Returns the load of each node that has a metrics agent, and the malformed replies, by node."""
-        strategy = self._config.load_average_strategy
-        if not strategy.enabled:
+    async def read_loads(
+        self, wanted: Set[str] = frozenset()
+    ) -> tuple[Mapping[str, Load | None], Mapping[str, str]]:
+        """Returns the load of each node that has a metrics agent, and the malformed replies, by node.
+
+        Unless the cluster's load counts, only those in `wanted` are sure to be fresh.
+        """
+        enabled = self._config.load_average_strategy.enabled
+        if enabled is False:
             return {}, {}
-        return await read_loads(self._client, self._metrics_agents, self._nodes(), strategy.timeout_seconds)
+        return await self._loads.read(self._nodes(), None if enabled else wanted)
 
     async def measure(self, has_work: Callable[[str], bool]) -> None:
         """Reads the managed nodes' meters once every `energy.meterInterval`, until it is cancelled."""
@@ -223,7 +230,9 @@ class PowerManager:
         timeout = self._config.shutdown_manager.timeout_seconds
         connect = _SLEEPER_CONNECT_S if evidence.is_suspended(node) else timeout
         try:
-            reply = await self._client.get(agent, "/mac", timeout, connect_timeout=connect)
+            reply = await self._client.get(
+                agent, "/mac", timeout, connect_timeout=connect, query=self._mac_query
+            )
         except PowerError:
             return HostState.SILENT
         with suppress(PowerError):
@@ -285,7 +294,8 @@ class PowerManager:
         agent = self._agents.running().get(node.name)
         if agent is None:
             raise Refused("its power-off agent has just stopped")
-        reply = await self._client.get(agent, "/mac", self._config.shutdown_manager.timeout_seconds)
+        timeout = self._config.shutdown_manager.timeout_seconds
+        reply = await self._client.get(agent, "/mac", timeout, query=self._mac_query)
         report = read_report(agent, "/mac", reply, MacReport)
         self._clocks.note(node.name, reply.date)
         if not self._client.tests_token:

@@ -50,7 +50,7 @@ class SimulatedCluster:
         self._full: set[str] = set()
         """The machines that have room for none of them."""
         self.capabilities = {it.name: _capabilities(it, self.nodes[it.name], config) for it in machines}
-        self._reads_load = config.load_average_strategy.enabled
+        self._reads_load = config.load_average_strategy.enabled is not False
 
     def patch(self, name: str, patch: NodePatch) -> Node:
         self.nodes[name] = patch.applied_to(self.nodes[name])

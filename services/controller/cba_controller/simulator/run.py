@@ -132,9 +132,8 @@ class Simulator:
         self._start, unplaceable = first or MONDAY, []
         for job in sorted(jobs, key=lambda job: job.submit):
             name, needs = str(len(self._jobs)), self._needs_of(job)
-            pod = Pod(
-                "jobs", name, name, needs=needs, owner=Owner("ReplicaSet" if job.movable else "Job", name)
-            )
+            kind, restarts = ("ReplicaSet", "Always") if job.movable else ("Job", "Never")
+            pod = Pod("jobs", name, name, needs=needs, owner=Owner(kind, name), restart_policy=restarts)
             if self._cluster.suitable(pod):
                 self._jobs.append(dataclasses.replace(job, submit=job.submit - first))
                 self._pods.append(pod)

@@ -13,6 +13,8 @@ def caveats(status: Status) -> Iterator[Banner]:
     """Yields what to bear in mind when reading anything else in this status."""
     if status.dry_run:
         yield Banner("Dry run", "quiet", "the controller plans, but changes nothing")
+    if status.left_over:
+        yield Banner("Left over", "warn", status.left_over)
     if status.released:
         off = [node.name for node in status.nodes if node.state in _NOT_ON]
         left = f"; not on yet: {name_list(off)}, for which `cba why` gives the cause" if off else ""

@@ -26,6 +26,7 @@ from cba_controller.model.times import parse_time
 from cba_controller.policy.replacement import explain_entry
 from cba_controller.status.attention import needs_attention
 from cba_controller.status.bill import latest_days
+from cba_controller.status.left_over import left_over
 from cba_controller.status.savings import SavingsCounter
 from cba_controller.status.schema import (
     STATUS_VERSION,
@@ -62,6 +63,7 @@ def build(
         dry_run=config.dry_run,
         stale=snapshot.stale,
         released=snapshot.state.released,
+        left_over=left_over(snapshot) if config.dry_run else "",
         cluster_load=None if plan.cluster_load is None else round(plan.cluster_load, 3),
         nodes=tuple(
             _node(snapshot.nodes[name], snapshot, plan, config, now, savings, first_relays)
@@ -83,7 +85,14 @@ def build(
 def change_key(status: Status, plan: Plan) -> object:
     """Returns a value that changes when there is news to publish. Loads, hours and times are no news."""
     return (
-        (bool(status.stale), status.released, status.ceilings, status.config_changed, status.events[-1:]),
+        (
+            bool(status.stale),
+            status.released,
+            status.ceilings,
+            status.config_changed,
+            status.left_over,
+            status.events[-1:],
+        ),
         [(e.node, e.step, e.since, e.successor, e.halted) for e in status.roll.in_progress],
         [
             (n.name, n.state, n.since, n.managed, n.hold, n.hold_id, n.hold_reason, n.failure)

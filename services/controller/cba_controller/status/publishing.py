@@ -125,7 +125,10 @@ class Publisher:
             async with asyncio.timeout(STOP_SECONDS):
                 last = await self._tracker.status() or self._seen
                 status = replace(last.status, stopped=True)
-                await write_status(self._api, status, self._stored.version, last.ledger)
+                # A write of ours that was cancelled may have landed, so the version is read again.
+                stored = await fetch_status(self._api)
+                if stored.status and stored.status.controller == status.controller:
+                    await write_status(self._api, status, stored.version, last.ledger)
 
     def _warn_once(self, message: str, cause: str) -> None:
         if self._warned != message:

@@ -285,6 +285,8 @@ class Status(_Record, frozen=True):
     """The settings that the controller runs with, less those that may hold a secret."""
     config_changed: str = ""
     """Set while its config file says something else than it runs with."""
+    left_over: str = ""
+    """In a dry run, what a live controller has left on the nodes, and how to undo it."""
     banners: tuple[Banner, ...] = ()
 
     @classmethod

@@ -9,6 +9,7 @@ from cba_controller.lifecycle.scope import is_managed
 from cba_controller.model import CPU, MEMORY, Plan, Reason, Snapshot
 from cba_controller.model.constraints import is_device
 from cba_controller.model.records import total_requests
+from cba_controller.policy.usefulness import lasting_taints
 from cba_controller.status.schema import ASLEEP, PowerState, UsagePoint
 from cba_controller.status.states import state_of
 
@@ -42,10 +43,18 @@ def _counts(snapshot: Snapshot, plan: Plan, config: Config) -> tuple[int, int]:
     sizes = [
         node.allocatable if node.ready else node.marks.state.capacity or node.allocatable for node in nodes
     ]
-    needed = config.min_nodes
+    needed = _minimum(snapshot, config)
     for resource, amount in wanted.items():
         if amount and (resource in (CPU, MEMORY) or is_device(resource)):
             largest_first = sorted(filter(None, (size.get(resource) for size in sizes)), reverse=True)
             covering = bisect.bisect_left(list(accumulate(largest_first)), amount) + 1
             needed = max(needed, min(covering, len(largest_first)))
     return sum(state_of(node)[0] not in _WITHOUT_POWER for node in nodes), min(needed, len(nodes))
+
+
+def _minimum(snapshot: Snapshot, config: Config) -> int:
+    """Returns how many managed machines `minNodes` keeps on."""
+    if config.min_nodes is not None:
+        return config.min_nodes
+    others = (node for node in snapshot.nodes.values() if not is_managed(node, config))
+    return int(not any(node.ready and not node.cordoned and not lasting_taints(node) for node in others))

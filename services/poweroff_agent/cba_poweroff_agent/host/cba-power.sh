@@ -1,7 +1,7 @@
 #!/bin/sh
 # The host's side of /run/cba/power.sock. systemd runs it once per connection.
-# It reads one line and answers "ok ..." or "error ...". The line is check, reboot, shutdown or suspend,
-# and the last two may be followed by "nowol".
+# It reads one line and answers "ok ..." or "error ...". The line is look, check, reboot, shutdown or suspend,
+# and the last two may be followed by "nowol". A check arms the network cards, and a look changes nothing.
 # It needs no program but systemctl, busctl and ethtool.
 set -u
 export LC_ALL=C
@@ -86,6 +86,7 @@ has_flag() {
 
 # Arms the port for magic packets, or fails and prints the cause. A card may list the flag and yet refuse it,
 # so only setting it tells. If $2 is "add" its other flags stay; with "only", nothing else may wake it.
+# With "look", it only sees whether the flag is listed.
 # Nothing ever disarms a port: a check that did could undo the work of a shutdown running beside it.
 try_port() {
     state=
@@ -98,6 +99,7 @@ try_port() {
         echo "$1 does not support Wake-on-LAN"
         return 1
     fi
+    if [ "$2" = look ]; then return 0; fi
     others=
     if [ "$2" = add ]; then others=$(wake_flags "$1" 'Wake-on'); fi
     case $others in
@@ -231,15 +233,17 @@ IFS= read -r request || refuse 'expected a whole line'
 exec </dev/null
 request=${request%"$(printf '\r')"}
 case $request in
-    check | shutdown | 'shutdown nowol' | suspend | 'suspend nowol' | reboot) ;;
-    *) refuse 'unknown request: expected check, shutdown, suspend or reboot' ;;
+    look | check | shutdown | 'shutdown nowol' | suspend | 'suspend nowol' | reboot) ;;
+    *) refuse 'unknown request: expected look, check, shutdown, suspend or reboot' ;;
 esac
 command -v systemctl >/dev/null || refuse 'systemctl is not installed on the host'
 
 case $request in
-    check)
+    look | check)
+        mode=add
+        if [ "$request" = look ]; then mode=look; fi
         tail="suspend=$(can_suspend) stopping=$(is_stopping)"
-        find_wakeable add || answer "error cannot wake: $cause $tail"
+        find_wakeable "$mode" || answer "error cannot wake: $cause $tail"
         answer "ok interface=$interface ports=$wakeable $tail"
         ;;
     shutdown*)

@@ -110,8 +110,9 @@ async def _with_readings(session: Session, config: Config, cache: Cache) -> Snap
     # The token is usually only in the controller's pod, and only the routes that act need it.
     token_file = config.agent_token_file
     has_token = token_file is not None and await asyncio.to_thread(Path(token_file).exists)
-    if not has_token:
-        config = config.model_copy(update={"agent_token_file": None})
+    config = config.model_copy(
+        update={"dry_run": True, "agent_token_file": token_file if has_token else None}
+    )
     namespace, pods = session.api.namespace, cache.pods_matching
     async with PowerManager(config, namespace, pods, cache.nodes, tests_token=has_token) as power:
         _, (loads, load_problems), (usage, usage_error) = await asyncio.gather(

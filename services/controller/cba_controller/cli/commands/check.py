@@ -19,6 +19,8 @@ from cba_controller.model import Hold, Reason
 from cba_controller.status.schema import NodeStatus, PowerState, PowerStatus
 
 _NEVER_OFF = (Reason.UNMANAGED, Reason.DISABLED, Reason.IGNORED, Reason.CONTROL_PLANE)
+_FREE_TO_CYCLE = (Reason.UNNEEDED, Reason.COOLDOWN, Reason.STARTING, Reason.ASLEEP)
+"""With any other reason, `--cycle` may be refused."""
 _TRIMMED = PowerStatus("-", "-", "-", cannot_wake="the status has no room for its wiring: give --config")
 _DEFAULTS_NOTE = "This assumes the agents and Wake-on-LAN with default settings; --config FILE checks yours."
 
@@ -65,6 +67,7 @@ async def _check(options: Options, names: Sequence[str], config_file: Path | Non
             status = build(taken.snapshot, plan(taken.snapshot, Memory(now), config, now), config, now)
         elif status.dry_run:
             notes.append("The controller is in a dry run, so nothing goes off until dryRun is false.")
+            notes += [f"Left over: {status.left_over}."] if status.left_over else []
 
     known = {node.name: node for node in status.nodes}
     if missing := [name for name in names if name not in known]:
@@ -85,7 +88,8 @@ async def _check(options: Options, names: Sequence[str], config_file: Path | Non
         entries = [{"name": n, **msgspec.to_builtins(power[n]), "problems": problems[n]} for n in power]
         output.show_json({"ok": healthy, "problems": general, "notes": notes, "nodes": entries})
     else:
-        output.show(_lines(power, problems, general, notes))
+        free = [node.name for node in nodes if node.reason in _FREE_TO_CYCLE]
+        output.show(_lines(power, problems, general, notes, free, dry_run=status.dry_run))
     if not healthy:
         raise Failure
 
@@ -109,9 +113,19 @@ def _problems(node: NodeStatus) -> Iterator[str]:
 
 
 def _lines(
-    power: dict[str, PowerStatus], problems: dict[str, list[str]], general: list[str], notes: list[str]
+    power: dict[str, PowerStatus],
+    problems: dict[str, list[str]],
+    general: list[str],
+    notes: list[str],
+    free: list[str],
+    *,
+    dry_run: bool,
 ) -> Iterator[Line]:
-    """Yields the table, then each problem once with the nodes that have it, then the notes."""
+    """Yields the table, then each problem once with the nodes that have it, then the notes.
+
+    `free` are the nodes that nothing keeps on.
+    """
+    when = "Once dryRun is false, " if dry_run else ""
     if rows := [_row(name, power[name], bool(problems[name])) for name in power]:
         yield from output.table(["NODE", "PROFILE", "OFF", "ON", "MAC", "SENDER", "RESULT"], rows)
         yield Line()
@@ -123,13 +137,15 @@ def _lines(
         yield from paragraph(f"- {text}", "red")
     unproven = [name for name in power if power[name].unproven and not problems[name]]
     if not general and not affected:
-        never_woken = [name for name in power if not power[name].wakes]
-        hint = f" `cba check {never_woken[0]} --cycle` proves a wake." if never_woken and not unproven else ""
+        never_woken = [name for name in free if not power[name].wakes and not unproven]
+        hint = f" {when}`cba check {never_woken[0]} --cycle` proves a wake." if never_woken else ""
         yield from paragraph(f"Nothing is missing on {output.counted(len(power), 'node')}.{hint}")
     if unproven:
+        first = min(unproven, key=lambda name: name not in free)
+        when = when or ("" if first in free else f"Once `cba why {first}` shows that nothing keeps it on, ")
         yield from paragraph(
             f"{output.name_list(unproven)}: only a wake can show that the way on works. "
-            f"Run `cba check {unproven[0]} --cycle` while you can reach the machine.",
+            f"{when}{'run' if when else 'Run'} `cba check {first} --cycle` while you can reach the machine.",
             "yellow",
         )
     remarks: dict[str, list[str]] = {}

@@ -5,9 +5,10 @@ from msgspec.structs import replace
 
 from cba_controller.kube.decode.pods import decode_template
 from cba_controller.kube.decode.wire import Json, Metadata, Wire, parse
-from cba_controller.model import Owner
+from cba_controller.model import NodeTerm, Owner, Requirement, SchedulingConstraints, Toleration
 from cba_controller.model.cron_jobs import CRON_JOB_KIND, CronJob
 from cba_controller.model.times import parse_time
+from cba_controller.scheduling.matching import NAME_FIELD
 
 
 class _PodSpec(Wire):
@@ -52,14 +53,16 @@ class _CronJob(Wire):
 
 
 def decode_cron_job(raw: Json) -> CronJob | None:
-    """Decodes a CronJob, or returns None if its pods will not go to the scheduler when a run is due."""
+    """Decodes a CronJob, or returns None if its pods will not need a node as soon as a run is due."""
     cron_job = parse(raw, _CronJob)
     metadata, spec, status = cron_job.metadata, cron_job.spec, cron_job.status
     job = spec.job_template.spec
     pod, pod_spec = decode_template(job.template, metadata.namespace), parse(job.template, _PodTemplate).spec
     held = spec.suspend or job.suspend or pod_spec.scheduling_gates
-    if not pod or held or pod_spec.node_name or metadata.deletion_timestamp:
+    if not pod or held or metadata.deletion_timestamp:
         return None
+    if pod_spec.node_name:
+        pod = replace(pod, needs=_pinned(pod.needs, pod_spec.node_name))
     return CronJob(
         metadata.namespace,
         metadata.name,
@@ -72,6 +75,20 @@ def decode_cron_job(raw: Json) -> CronJob | None:
         active=len(status.active),
         last_scheduled=parse_time(status.last_schedule_time or metadata.creation_timestamp or "") or 0,
         last_succeeded=parse_time(status.last_successful_time or ""),
+    )
+
+
+def _pinned(needs: SchedulingConstraints, node: str) -> SchedulingConstraints:
+    """Returns the rules of a pod that names its node. With no scheduler, only the kubelet's hold."""
+    named = Requirement(NAME_FIELD, "In", (node,))
+    return SchedulingConstraints(
+        needs.requests,
+        needs.node_selector,
+        tuple(
+            NodeTerm(term.expressions, (*term.fields, named)) for term in needs.node_affinity or (NodeTerm(),)
+        ),
+        (*needs.tolerations, Toleration(operator="Exists", effect="NoSchedule")),
+        needs.host_ports,
     )
 
 

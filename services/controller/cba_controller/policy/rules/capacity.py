@@ -6,8 +6,8 @@ from cba_controller.lifecycle import transitions
 from cba_controller.lifecycle.awake import as_uncordoned
 from cba_controller.lifecycle.phase import phase_of
 from cba_controller.lifecycle.waits import MAKES_ROOM
-from cba_controller.model import Node, Phase, Snapshot, Trigger, Verdict, findings
-from cba_controller.policy.ceilings import LIMIT, once_drains_end
+from cba_controller.model import CPU, Node, Phase, Snapshot, Trigger, Verdict, findings
+from cba_controller.policy.ceilings import LIMIT, Headroom, once_drains_end
 from cba_controller.policy.rules.pods import awaited_pods
 from cba_controller.policy.rules.rule import Candidate
 
@@ -15,6 +15,7 @@ MOST_PODS_MOVED = 750
 """Nodes with this many pods are more than can go before the next plan, so the search stops there."""
 MOST_FAILURES = 150
 """After this many nodes whose pods have no place, the search goes on in the next plan."""
+_LOAD_NOISE = 0.1
 
 
 def search_exhausted(it: Candidate) -> Verdict | None:
@@ -36,14 +37,27 @@ def ceiling_lifted(it: Candidate) -> Verdict | None:
     return None if is_asked else Verdict(findings.CEILING_LIFTED)
 
 
+def no_ceiling_is_full(it: Candidate) -> Verdict | None:
+    """Calls off an exchange once the other machine can wake without it."""
+    is_full = any(ceiling.on >= ceiling.nodes for ceiling in Headroom(it.context).ceilings)
+    return None if is_full else Verdict(findings.CEILING_LIFTED)
+
+
 def below_minimum(it: Candidate) -> Verdict | None:
-    """Objects to a node that a minimum needs. A tainted, empty node cannot stand in for another kind."""
-    stand_ins = it.context.tainted_and_empty
+    """Objects to a node that a minimum needs.
+
+    A tainted, empty node cannot stand in for another kind, nor a costlier one that is only passing.
+    """
+    context, name = it.context, it.node.name
     for demand, covered, _ in it.removal.node_demand:
-        if not demand.empty and it.node.name in covered:
-            uncounted = 0 if it.node.name in stand_ins else len(covered & stand_ins)
-            if len(covered) - uncounted <= demand.count:
-                return Verdict(findings.MINIMUM, name=demand.name, limit=demand.count)
+        if not demand.empty and name in covered:
+            uncounted = set()
+            if name not in context.tainted_and_empty:
+                costlier = {other for other in context.passing if context.cost(other) > context.cost(name)}
+                uncounted = covered & (context.tainted_and_empty | costlier)
+            if len(covered) - len(uncounted) <= demand.count:
+                finding = findings.LAST_FOR_ORDINARY_PODS if demand.for_ordinary_pods else findings.MINIMUM
+                return Verdict(finding, name=demand.name, limit=demand.count)
     return None
 
 
@@ -74,12 +88,23 @@ def usage_unknown(it: Candidate) -> Verdict | None:
 
 
 def eats_into_buffer(it: Candidate) -> Verdict | None:
-    shortage = it.removal.buffers.shortage_without(it.node) if it.config.resource_aware.enabled else None
+    """Objects if the others would lack their buffers. An empty node that makes way for another takes none."""
+    makes_way = it.trigger is Trigger.EXCHANGE and not it.snapshot.on(it.node.name).workload
+    if makes_way or not it.config.resource_aware.enabled:
+        return None
+    shortage = it.removal.buffers.shortage_without(it.node)
     return shortage and shortage.within(findings.WITHOUT_IT)
 
 
+def work_would_not_fit(it: Candidate) -> Verdict | None:
+    """Objects to steering pods away from a node whose requests or live usage the others could not take."""
+    return it.removal.buffers.shortage_without(it.node, for_packing=True)
+
+
 def load_unknown(it: Candidate) -> Verdict | None:
-    if not it.config.load_average_strategy.enabled:
+    """Objects while the node's metrics agent is silent, or most of those that the cluster's load needs."""
+    enabled = it.config.load_average_strategy.enabled
+    if enabled is False or (enabled is None and it.node.name not in it.snapshot.readings.loads):
         return None
     loads = it.removal.loads
     if loads.per_core(it.node) is None:
@@ -90,10 +115,21 @@ def load_unknown(it: Candidate) -> Verdict | None:
 
 def node_busy(it: Candidate) -> Verdict | None:
     settings = it.config.load_average_strategy
-    load = it.removal.loads.per_core(it.node) if settings.enabled else None
+    load = it.removal.loads.per_core(it.node) if settings.enabled is not False else None
     if load is not None and load >= settings.node_threshold:
         return Verdict(findings.NODE_BUSY, value=load, limit=settings.node_threshold)
     return None
+
+
+def too_busy_to_pack(it: Candidate) -> Verdict | None:
+    """Objects to steering pods away from a busy node, unless its load is requested work that will end."""
+    verdict, pods = node_busy(it), it.snapshot.on(it.node.name)
+    if not verdict or it.config.load_average_strategy.enabled:
+        return verdict
+    is_requested = (verdict.value - _LOAD_NOISE) * it.node.allocatable.get(CPU, 0) <= pods.requests.get(
+        CPU, 0
+    )
+    return None if is_requested and all(pod.restart_policy != "Always" for pod in pods.workload) else verdict
 
 
 def cluster_busy(it: Candidate) -> Verdict | None:

@@ -33,7 +33,10 @@ def hold_changed(it: Candidate) -> Verdict | None:
     ordered = trigger_for(it.node, it.context.now)
     if it.trigger in (Trigger.HOLD, Trigger.DRAIN) and ordered is not it.trigger:
         return Verdict(findings.HOLD_LIFTED)
-    other_order = it.trigger in (Trigger.IDLE, *SHEDDING) and ordered not in (Trigger.IDLE, Trigger.HOLD)
+    other_order = it.trigger in (Trigger.IDLE, Trigger.EXCHANGE, *SHEDDING) and ordered not in (
+        Trigger.IDLE,
+        Trigger.HOLD,
+    )
     return Verdict(findings.HOLD_GIVEN) if other_order else None
 
 
@@ -165,11 +168,19 @@ def backing_off(it: Candidate) -> Verdict | None:
 
 
 def just_booted(it: Candidate) -> Verdict | None:
+    """Spares a node that has just come up for work or by hand, and any that is still getting ready."""
     cooldown = it.config.boot_cooldown_time(suspends=it.snapshot.wiring_of(it.node.name).suspends)
     ends = it.node.marks.state.booted_at + cooldown
-    if cooldown and it.context.now < ends:
+    if cooldown and it.context.now < ends and not it.node.marks.state.woken_for_test:
         return Verdict(findings.JUST_BOOTED, until=ends)
     return Verdict(findings.INITIALIZING) if it.context.is_initializing(it.node) else None
+
+
+def just_started_by_hand(it: Candidate) -> Verdict | None:
+    """Gives `bootCooldown` to a machine that a person may be working on, and lets the others go at once."""
+    if it.node.marks.state.woken_for:
+        return Verdict(findings.INITIALIZING) if it.context.is_initializing(it.node) else None
+    return just_booted(it)
 
 
 def needed_for_rollout(it: Candidate) -> Verdict | None:

@@ -15,6 +15,7 @@ REPLACEMENT = {Trigger.REPLACEMENT}
 SCALE_DOWN = ANY - REPLACEMENT
 POWER_OFF = SCALE_DOWN - {Trigger.DRAIN}
 IDLE = {Trigger.IDLE}
+EXCHANGE = {Trigger.EXCHANGE}
 TEST = {Trigger.TEST}
 CEILING, FORCED = {Trigger.CEILING}, {Trigger.FORCED_LIMIT}
 UNLESS_SHEDDING = POWER_OFF - SHEDDING
@@ -31,6 +32,7 @@ RULES = (
     # Is it still asked for?
     Rule(node.hold_changed, SCALE_DOWN, ALWAYS - PLAN, Response.CALL_OFF),
     Rule(capacity.ceiling_lifted, SHEDDING, EACH_STEP - PLAN, Response.CALL_OFF),
+    Rule(capacity.no_ceiling_is_full, EXCHANGE, EACH_STEP - PLAN, Response.CALL_OFF),
     Rule(replacement.switched_off, REPLACEMENT, REQUEST, Response.CALL_OFF),
     Rule(replacement.withdrawn, REPLACEMENT, REQUEST, Response.CALL_OFF),
     Rule(node.control_plane, REPLACEMENT, REQUEST, Response.CALL_OFF),
@@ -64,8 +66,10 @@ RULES = (
     Rule(node.set_back, ANY, PLAN),
     Rule(node.backing_off, ANY - TEST, ALWAYS | HARD_OFF),
     Rule(node.just_booted, IDLE, ALWAYS),
-    Rule(node.needed_for_rollout, IDLE, PLAN),
-    Rule(capacity.node_busy, IDLE, PLAN | QUIET),
+    Rule(node.just_started_by_hand, EXCHANGE, PLAN),
+    Rule(node.needed_for_rollout, IDLE | EXCHANGE, PLAN),
+    Rule(capacity.node_busy, IDLE | EXCHANGE, PLAN | {Stage.ROTATION}),
+    Rule(capacity.too_busy_to_pack, IDLE, PACKING),
     Rule(capacity.load_unknown, IDLE, PLAN | QUIET),
     Rule(capacity.search_exhausted, SCALE_DOWN, PLAN),
     Rule(replacement.cannot_reboot, REPLACEMENT, ALWAYS - PREPARE),
@@ -82,15 +86,17 @@ RULES = (
     # No other pod is moved for a drain that a budget may yet defeat.
     Rule(pods.budget_forbids, REPLACEMENT, {Stage.DRAIN}, Response.WAIT),
     # Can the other nodes do without it?
-    Rule(capacity.below_minimum, UNLESS_SHEDDING, EACH_STEP | PACKING),
+    Rule(capacity.below_minimum, UNLESS_SHEDDING - EXCHANGE, EACH_STEP | PACKING),
     Rule(capacity.last_relay, POWER_OFF, EACH_STEP),
     Rule(capacity.load_unknown, UNLESS_SHEDDING, EACH_STEP, Response.WAIT),
     Rule(capacity.usage_unknown, UNLESS_SHEDDING, EACH_STEP, Response.WAIT),
-    Rule(capacity.eats_into_buffer, IDLE, AT_REST),
-    Rule(capacity.node_busy, IDLE, AT_REST - PLAN),
+    Rule(capacity.usage_unknown, IDLE, PACKING),
+    Rule(capacity.eats_into_buffer, IDLE | EXCHANGE, AT_REST),
+    Rule(capacity.work_would_not_fit, IDLE, PACKING),
+    Rule(capacity.node_busy, IDLE | EXCHANGE, AT_REST - PLAN),
     Rule(capacity.cluster_busy, IDLE, AT_REST | QUIET),
     Rule(capacity.would_wake_again, IDLE, AT_REST),
-    Rule(capacity.plugin_objects, IDLE | CEILING, AT_REST),
+    Rule(capacity.plugin_objects, IDLE | CEILING | EXCHANGE, AT_REST),
     Rule(capacity.pods_have_no_place, SCALE_DOWN - FORCED, EACH_STEP),
     Rule(pods.could_land_on_sleeper, ANY, EACH_STEP, Response.CALL_OFF),
     Rule(capacity.too_few_spares, IDLE, EACH_STEP),

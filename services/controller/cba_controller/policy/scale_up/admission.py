@@ -5,7 +5,7 @@ from cba_controller.lifecycle.phase import phase_of
 from cba_controller.model import Action, ActionKind, Hold, Node, Phase, Trigger, Verdict, findings
 from cba_controller.policy.ceilings import Headroom, verdict_of
 from cba_controller.policy.context import PlanContext
-from cba_controller.policy.scale_up.demand import Demand
+from cba_controller.policy.scale_up.demand import Demand, WakeRequest
 
 _AFTER_COOLDOWN = (Trigger.LOAD, Trigger.ROTATION)
 _DESPITE_HOLD = (Trigger.FORCE, Trigger.TEST)
@@ -68,7 +68,9 @@ class Admission:
     def is_due(self, demand: Demand) -> bool:
         """Whether the demand may be served now. If not, the plan is made again when it may."""
         context = self._context
-        due = max(demand.due, context.cooldown_ends if demand.trigger in _AFTER_COOLDOWN else 0)
+        due = demand.due
+        if isinstance(demand, WakeRequest) and demand.trigger in _AFTER_COOLDOWN:
+            due = max(due, context.cooldown_ends(demand.node))
         context.requeue_at(due)
         return context.now >= due
 

@@ -1,4 +1,4 @@
-"""When a CronJob runs next, as Kubernetes reads its schedule."""
+"""When a CronJob runs, as Kubernetes reads its schedule, and for how long."""
 
 import math
 import re
@@ -10,29 +10,47 @@ from cba_controller.config.values import parse_duration, parse_zone
 from cba_controller.model.cron_jobs import CronJob
 
 _SCHEDULE = re.compile(r"\s*((CRON_)?TZ=(?P<zone>\S+)\s+)?(@every\s+(?P<period>\S+)|(?P<cron>.*?))\s*", re.S)
+_MARGIN, _SLACK = 1.2, 10
+"""A run is expected to take this many times as long as the last one, and these seconds more."""
 
 
 def next_run(job: CronJob, after: float, usual_zone: ZoneInfo) -> float:
     """Returns when it is next due, or infinity if never, or if its schedule or zone cannot be read."""
+    return _nearest_run(job, after, usual_zone, ahead=True)
+
+
+def run_time(job: CronJob, usual_zone: ZoneInfo) -> float:
+    """Returns how long after it is due a run should have ended, or infinity if its status does not show."""
+    if job.last_succeeded is None or job.active > 1:
+        return math.inf
+    if job.active and job.last_succeeded > job.last_scheduled:
+        return math.inf  # The run before this one took so long that the two overlapped.
+    due = _nearest_run(job, job.last_scheduled, usual_zone, ahead=False) if job.active else job.last_scheduled
+    return _MARGIN * (job.last_succeeded - due) + _SLACK if due <= job.last_succeeded else math.inf
+
+
+def _nearest_run(job: CronJob, moment: float, usual_zone: ZoneInfo, *, ahead: bool) -> float:
     if not (parts := _SCHEDULE.fullmatch(job.schedule)):
         return math.inf
     if not parts["period"]:
-        return _next_minute(
-            parts["cron"], parts["zone"] or job.time_zone or usual_zone, int(after // 60) * 60
-        )
+        zone = parts["zone"] or job.time_zone or usual_zone
+        return _nearest_minute(parts["cron"], zone, int(moment // 60) * 60, ahead)
     try:
         period = max(parse_duration(parts["period"]), 1)
     except ValueError:
         return math.inf
-    return job.last_scheduled + period * max((after - job.last_scheduled) // period + 1, 1)
+    return job.last_scheduled + period * (
+        max((moment - job.last_scheduled) // period + 1, 1) if ahead else -1
+    )
 
 
 @lru_cache(maxsize=16_384)
-def _next_minute(expression: str, zone: str | ZoneInfo, after: int) -> float:
+def _nearest_minute(expression: str, zone: str | ZoneInfo, moment: int, ahead: bool) -> float:
     from croniter import croniter  # Imported late, to spare the start of every command.
 
     try:
-        start = datetime.fromtimestamp(after, parse_zone(zone) if isinstance(zone, str) else zone)
-        return float(croniter(expression, start, max_years_between_matches=4).get_next(float))
+        start = datetime.fromtimestamp(moment, parse_zone(zone) if isinstance(zone, str) else zone)
+        runs = croniter(expression, start, max_years_between_matches=4)
+        return float(runs.get_next(float) if ahead else runs.get_prev(float))
     except ValueError:
         return math.inf

@@ -9,6 +9,7 @@ from cba_controller.config.values import LabelRules, matches_all
 from cba_controller.model import CPU, MEMORY, Node, Pod, SchedulingConstraints, Trigger
 from cba_controller.model.constraints import is_device
 from cba_controller.policy.context import PlanContext
+from cba_controller.policy.usefulness import lasting_taints
 
 
 class WakeRequest(Struct, frozen=True):
@@ -38,17 +39,43 @@ class NodeDemand(Struct, frozen=True):
     selector: LabelRules = {}
     empty: bool = False
     due: float = 0
+    for_ordinary_pods: bool = False
+    """Any node counts that has no taint against such pods, whether it is managed or not."""
+
+    @property
+    def why(self) -> str:
+        return (
+            "no node that takes ordinary pods is on"
+            if self.for_ordinary_pods
+            else f"{self.name} is {self.count}"
+        )
 
     def covers(self, node: Node) -> bool:
+        if self.for_ordinary_pods:
+            return not lasting_taints(node)
         return not self.selector or matches_all(self.selector, node.labels)
 
     def supply(self, context: PlanContext) -> tuple[set[str], set[str]]:
         """Returns the nodes in service that it covers, and those of them that count towards it."""
-        covered = {node.name for node in context.managed_schedulable if self.covers(node)}
+        nodes = context.schedulable if self.for_ordinary_pods else context.managed_schedulable
+        covered = {node.name for node in nodes if self.covers(node)}
         on = context.snapshot.on
         return covered, {
             n for n in covered if not self.empty or all(p.is_instance_manager for p in on(n).workload)
         }
+
+    def cheapest(self, context: PlanContext) -> set[str]:
+        """Returns the nodes in service that would meet it at least cost, where others would cost more."""
+        if self.empty:
+            return set()
+        covered, _ = self.supply(context)
+        covered -= context.tainted_and_empty
+        nodes, timers = context.snapshot.nodes, context.memory.sleep.unneeded_since
+        # Among equals, the choice must agree with the running timers, or it would keep resetting them.
+        ranked = sorted(
+            covered, key=lambda n: (context.cost(n), n in timers, -context.utilization(nodes[n]), n)
+        )
+        return {name for name in ranked[: self.count] if context.cost(name) < context.cost(ranked[-1])}
 
 
 Demand = WakeRequest | PodDemand | NodeDemand

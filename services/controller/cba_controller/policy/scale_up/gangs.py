@@ -8,7 +8,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cba_controller.lifecycle.awake import as_awake, as_uncordoned
-from cba_controller.model import Pod
+from cba_controller.lifecycle.scope import is_managed
+from cba_controller.lifecycle.transitions import without_surplus_taints
+from cba_controller.model import Node, Pod
 from cba_controller.model.constraints import PODS
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.scale_up.choice import SleeperChoice
@@ -41,6 +43,7 @@ class GangPlacement:
         self._headroom = pool.admission.headroom
         self._coming = {node.name: node for node in pool.coming}
         self._problems: dict[Hashable, str] = {}
+        self._expected_on: dict[str, str] = {}
         self._choice: SleeperChoice | None = None
 
     def place(self, gang: Gang, *, may_wake: bool) -> GangPlace:
@@ -66,7 +69,14 @@ class GangPlacement:
         pods, to_wake, _ = self._try([(pod, count)], choice)
         self._choice = choice
         self._coming |= {name: self._sleepers[name] for name in to_wake}
+        self._expected_on |= {each.key: each.nominated_node for each in pods}
         return GangPlace(pods, to_wake)
+
+    def vacate(self, pod: Pod) -> None:
+        """Frees the room of a pod that is bound, waiting or a stand-in, as it will have ended."""
+        simulation = self._simulation
+        if name := pod.node or self._expected_on.get(pod.key):
+            simulation.remove(pod, name)
 
     def place_what_fits(self, gang: Gang) -> list[Pod]:
         """Takes room for as many of the gang's pods as fit without a wake."""
@@ -139,13 +149,20 @@ class GangPlacement:
         )
         return self._choice.copy()
 
+    def _likeliest_to_stay_on(self, node: Node) -> tuple[object, ...]:
+        """Sorts first the nodes that never sleep, then the untainted, the fullest and the cheapest."""
+        context = self._context
+        is_surplus = without_surplus_taints(node) is not None
+        managed = is_managed(node, context.config)
+        return managed, is_surplus, -context.utilization(node), context.cost(node.name)
+
     @cached_property
     def _simulation(self) -> Simulation:
         context = self._context
         running = (node for node in context.schedulable if node.name not in self._coming)
-        fullest_first = [node.name for node in sorted(running, key=context.utilization, reverse=True)]
+        names = [node.name for node in sorted(running, key=self._likeliest_to_stay_on)]
         # No scheduler has tried these pods. If doubt ended with a boot, machine after machine would wake.
-        simulation = Simulation(context.snapshot, fullest_first, self._sleepers, hopeful=True)
+        simulation = Simulation(context.snapshot, names, self._sleepers, hopeful=True)
         if (reconsidered := context.snapshot.nodes.get(context.reconsidered)) and reconsidered.cordoned:
             simulation.wake(as_uncordoned(reconsidered))
         for node in self._coming.values():
@@ -153,6 +170,7 @@ class GangPlacement:
         for pod in largest_first(simulation.with_room(self._waiting)):
             if name := simulation.find_place(pod):
                 simulation.place(pod, name)
+                self._expected_on[pod.key] = name
         return simulation
 
 

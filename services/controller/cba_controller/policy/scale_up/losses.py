@@ -19,7 +19,7 @@ _TROUBLE_TAINT = "node.kubernetes.io/"
 def is_lost(context: PlanContext, node: Node) -> bool:
     """Whether a machine that has booted has since left service, other than as idle or for a ceiling."""
     if context.phase[node.name] is not Phase.ON:
-        return node.marks.state.cause not in (Trigger.IDLE, *SHEDDING)
+        return node.marks.state.cause not in (Trigger.IDLE, Trigger.EXCHANGE, *SHEDDING)
     if keys.SUSPEND_FAILED in node.annotations and devices_lost(node, context.snapshot):
         return True
     return not node.ready or node.cordoned or any(t.key.startswith(_TROUBLE_TAINT) for t in node.taints)

@@ -5,12 +5,12 @@ from typing import assert_never
 from cba_controller.lifecycle.scope import is_managed
 from cba_controller.model import Room
 from cba_controller.policy.context import PlanContext
+from cba_controller.policy.scale_up import sources
 from cba_controller.policy.scale_up.demand import NodeDemand, PodDemand, WakeRequest
 from cba_controller.policy.scale_up.placement import PodPlacement
 from cba_controller.policy.scale_up.pool import SleeperPool
 from cba_controller.policy.scale_up.room import find_room
-from cba_controller.policy.scale_up.sources import DemandFunction
-from cba_controller.policy.usefulness import lasting_taints, speciality
+from cba_controller.policy.usefulness import lasting_taints
 
 
 class WakePipeline:
@@ -22,7 +22,12 @@ class WakePipeline:
         self.admission = self._pool.admission
         self.pods = PodPlacement(context, self._pool)
 
-    def serve(self, source: DemandFunction) -> None:
+    def serve_all(self) -> None:
+        """Serves each source of the table in turn."""
+        for source in sources.SOURCES:
+            self.serve(source.demand)
+
+    def serve(self, source: sources.DemandFunction) -> None:
         """Wakes what this source's demand needs, beyond the machines that are on or on their way."""
         for demand in source(self._context, self._pool):
             if not self.admission.is_due(demand):
@@ -48,7 +53,9 @@ class WakePipeline:
             return
         covered, counted = demand.supply(context)
         counted |= {
-            n.name for n in pool.coming if demand.covers(n) and is_managed(n, context.config)
+            n.name
+            for n in pool.coming
+            if demand.covers(n) and (demand.for_ordinary_pods or is_managed(n, context.config))
         } - covered
         if demand.empty:
             counted -= self.pods.promised
@@ -56,10 +63,11 @@ class WakePipeline:
         stand_ins = set() if demand.empty else counted & context.tainted_and_empty - self.pods.promised
         if missing + len(stand_ins) <= 0:
             return
+        candidates.sort(key=lambda node: (bool(lasting_taints(node)), context.cost(node.name)))
         # Lazily, since each wake may reach a ceiling that rules out later candidates.
-        allowed = (node for node in sorted(candidates, key=speciality) if node.name in pool.asleep)
+        allowed = (node for node in candidates if node.name in pool.asleep)
         for chosen, node in enumerate(allowed):
             # An untainted machine also takes the place of one that is tainted and empty.
             if chosen >= missing + (0 if lasting_taints(node) else len(stand_ins)):
                 break
-            pool.wake(node, demand.trigger, f"{demand.name} is {demand.count}")
+            pool.wake(node, demand.trigger, demand.why)

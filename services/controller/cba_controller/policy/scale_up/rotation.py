@@ -23,7 +23,7 @@ def rotation(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
         return
     exempt = config.rotation.exempt_label
     node = next((n for n in pool.longest_off_first if n.labels.get(exempt, "false").lower() == "false"), None)
-    if node is None or len(context.managed_schedulable) + 1 <= config.min_nodes:
+    if node is None or len(context.managed_schedulable) + 1 <= (config.min_nodes or 0):
         return
     rules = RuleChecker(context)
     too_busy = (rules.verdict(other, Trigger.IDLE, Stage.ROTATION) for other in context.managed_schedulable)

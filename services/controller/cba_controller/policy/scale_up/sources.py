@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cba_controller.config.schema import Config
 from cba_controller.lifecycle.orders import has_open_wake_order
 from cba_controller.model import Event, EventReason, Hold, Node, Phase, Pod, Trigger, Verdict, findings
+from cba_controller.policy.areas import ORDINARY, would_join
 from cba_controller.policy.buffers import Buffers
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.load import Loads
@@ -15,6 +16,7 @@ from cba_controller.policy.scale_up.demand import Demand, NodeDemand, PodDemand,
 from cba_controller.policy.scale_up.pool import SleeperPool
 from cba_controller.policy.scale_up.provisioning import RequestServer, open_requests, why_left_to_request
 from cba_controller.policy.scale_up.room import room_first
+from cba_controller.policy.usefulness import speciality
 from cba_controller.scheduling.matching import CORDON, tolerates
 
 _RETRY_WHILE_RELEASED = 60
@@ -22,7 +24,7 @@ DemandFunction = Callable[[PlanContext, SleeperPool], Iterable[Demand]]
 
 
 def orders(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
-    """Yields the wakes that an operator has asked for, test wakes, and new tries at failed machines."""
+    """Yields the wakes that an operator has asked for, and the test wakes that take nobody's place."""
     for node in context.powered_down:
         state, hold = node.marks.state, node.marks.hold_at(context.now)
         failed = context.phase[node.name] is Phase.FAILED
@@ -34,14 +36,34 @@ def orders(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
         ):
             yield WakeRequest(Trigger.FORCE, node, "forcePowerOnAllNodes is set")
         elif failed:
-            why = f"it is tried again after this: {state.failure}"
-            yield WakeRequest(Trigger.RETRY, node, why, state.backoff_until)
+            if hold is Hold.ON:
+                yield _retry(node)
         elif hold in (Hold.ON, Hold.CYCLE):
             yield WakeRequest(
                 Trigger.HOLD, node, "it is held on" if hold is Hold.ON else "it is to be tested"
             )
-        elif state.test_wake:
-            yield WakeRequest(Trigger.TEST, node, "to prove that it can be woken")
+        elif state.test_wake and not pool.admission.headroom.ceilings:
+            yield _test(node)
+
+
+def tests_and_retries(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
+    """Yields the test wakes and the new tries at failed machines, for the room that work leaves."""
+    for node in () if context.snapshot.state.released else context.powered_down:
+        if context.phase[node.name] is Phase.FAILED:
+            yield _retry(node)
+        elif node.marks.state.test_wake:
+            yield _test(node)
+
+
+def _retry(node: Node) -> WakeRequest:
+    state = node.marks.state
+    return WakeRequest(
+        Trigger.RETRY, node, f"it is tried again after this: {state.failure}", state.backoff_until
+    )
+
+
+def _test(node: Node) -> WakeRequest:
+    return WakeRequest(Trigger.TEST, node, "to prove that it can be woken")
 
 
 def orders_for_down_nodes(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
@@ -138,7 +160,7 @@ def minimums(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
     ]
     for whose, selector, minimum, spares, schedules in (
         *groups,
-        ("", {}, config.min_nodes, 0, config.schedules),
+        ("", {}, config.min_nodes or 0, 0, config.schedules),
     ):
         for schedule in schedules:
             context.requeue_at(schedule.window.next_change(context.now))
@@ -150,23 +172,31 @@ def minimums(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
             yield NodeDemand(Trigger.MINIMUM, f"minNodes{whose}", minimum, selector)
         if spares:
             yield NodeDemand(Trigger.SPARE, f"spareNodes{whose}", spares, selector, empty=True)
+    if config.min_nodes is None:
+        yield NodeDemand(Trigger.MINIMUM, "minNodes", 1, for_ordinary_pods=True)
 
 
 def high_load(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
     """Yields one machine that the work can use while load or live usage is high, unless one is coming."""
     if not pool.asleep or pool.coming:
         return
-    settings = context.config.load_average_strategy
+    settings, sleepers = context.config.load_average_strategy, list(pool.asleep.values())
     load = context.config.dry_run_load.cluster_up
     load = Loads(context).cluster if load is None else load
-    if settings.enabled and load is not None and load >= settings.scale_up_threshold:
+    is_high = settings.enabled and load is not None and load >= settings.scale_up_threshold
+    if is_high and (node := context.work.best_of(sleepers)):
         why = f"the cluster's load is {load:.2f}, and scaleUpThreshold is {settings.scale_up_threshold:g}"
-    elif context.snapshot.readings.usage and (shortage := Buffers(context).shortage):
-        why = shortage.detail
-    else:
-        return
-    if node := context.work.best_of(list(pool.asleep.values())):
         yield WakeRequest(Trigger.LOAD, node, why)
+        return
+    for shortage, needs in Buffers(context).shortages() if context.snapshot.readings.usage else ():
+        usable = [sleeper for sleeper in sleepers if would_join(sleeper, needs)]
+        if (
+            node := context.work.best_of(usable)
+            if needs is ORDINARY
+            else min(usable, key=speciality, default=None)
+        ):
+            yield WakeRequest(Trigger.LOAD, node, shortage.detail)
+            return
 
 
 def plugins(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
@@ -198,8 +228,9 @@ SOURCES = (
     Source(pending_pods, standing=True),
     Source(provisioning_requests, standing=True),
     Source(room_first),
-    Source(minimums, standing=True),
     Source(cron_jobs, standing=True),
+    Source(minimums, standing=True),
+    Source(tests_and_retries),
     Source(high_load),
     Source(plugins),
 )

@@ -1,15 +1,18 @@
 """Has machines ready when a CronJob's pods come, if those would not fit otherwise."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+
+from msgspec.structs import astuple, replace
 
 from cba_controller.lifecycle.evidence import is_suspended
 from cba_controller.lifecycle.ready_time import lead_time
-from cba_controller.model import Node, Pod, Trigger
+from cba_controller.model import Node, Pod, SchedulingConstraints, Trigger
 from cba_controller.model.cron_jobs import CronJob
 from cba_controller.model.times import format_time
 from cba_controller.policy.context import PlanContext
-from cba_controller.policy.scale_up.cron import next_run
+from cba_controller.policy.scale_up.cron import next_run, run_time
 from cba_controller.policy.scale_up.demand import Demand, PodDemand, WakeRequest
 from cba_controller.policy.scale_up.gangs import GangPlacement
 from cba_controller.policy.scale_up.pool import SleeperPool
@@ -43,21 +46,74 @@ def upcoming_runs(context: PlanContext) -> list[tuple[float, CronJob]]:
 def demand_of(
     runs: Sequence[tuple[float, CronJob]], context: PlanContext, pool: SleeperPool, waiting: Sequence[Pod]
 ) -> Iterator[Demand]:
-    """Yields the wakes that these runs need, and stand-ins for their pods, which keep machines on."""
+    """Yields the wakes that these runs need, and stand-ins for their pods, which keep machines on.
+
+    A run takes over the room of those that will have ended by then.
+    """
     placement, nodes = GangPlacement(context, pool, waiting), context.snapshot.nodes
+    ending, begun = _runs_under_way(context, waiting)
+    room = _KeptRoom()
     for due, job in runs:
+        if (job.key, due) in begun:
+            continue
+        for end, pod in ending:
+            if end <= due:
+                placement.vacate(pod)
+        ending = [(end, pod) for end, pod in ending if end > due]
         place = placement.place_most(job.template, min(job.pods, _MOST_PODS))
         why = f"CronJob {job.key} runs at {format_time(due)}, and would not fit otherwise"
         for name in place.to_wake:
             lead = lead_time(nodes[name], resumes=is_suspended(nodes[name]))
             yield WakeRequest(Trigger.PENDING_PODS, nodes[name], why, due - lead)
-        kept = []
+        end, kept = due + run_time(job, context.config.wake_ahead.time_zone), []
         for pod in place.pods:
             kept_from = due - _too_short_a_sleep(context, nodes[pod.nominated_node])
             context.requeue_at(kept_from)
-            if context.now >= kept_from:
+            if context.now >= kept_from and room.needs_more_for(pod, due, end):
                 kept.append(pod)
+        ending += [(end, pod) for pod in place.pods]
         yield PodDemand(Trigger.PENDING_PODS, kept, math.inf)
+
+
+class _KeptRoom:
+    """The room that stand-ins keep on each node. Runs that follow each other need only one between them."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, list[tuple[float, SchedulingConstraints]]] = defaultdict(list)
+
+    def needs_more_for(self, pod: Pod, due: float, end: float) -> bool:
+        """Books the pod's run. Returns False if it can use what is kept for one that has ended by then."""
+        kept = self._kept[pod.nominated_node]
+        for index, (free_from, needs) in enumerate(kept):
+            if free_from <= due and _asks_no_more(pod.needs, needs):
+                kept[index] = (end, needs)
+                return False
+        kept.append((end, pod.needs))
+        return True
+
+
+def _asks_no_more(needs: SchedulingConstraints, than: SchedulingConstraints) -> bool:
+    same_rules = astuple(replace(needs, requests={})) == astuple(replace(than, requests={}))
+    return same_rules and all(amount <= than.requests.get(r, 0) for r, amount in needs.requests.items())
+
+
+def _runs_under_way(
+    context: PlanContext, waiting: Sequence[Pod]
+) -> tuple[list[tuple[float, Pod]], set[tuple[str, float]]]:
+    """Returns the pods of CronJobs, each with when it should end, and the runs that they belong to."""
+    jobs, zone = context.snapshot.cron_jobs.items, context.config.wake_ahead.time_zone
+    bound = (pod for node in context.schedulable for pod in context.snapshot.on(node.name).workload)
+    ending, begun = [], set()
+    for pod in (*waiting, *bound):
+        if pod.owner and pod.owner.kind == "Job":
+            # A CronJob names each Job after itself and the minute in which the run was due.
+            name, _, minute = pod.owner.name.rpartition("-")
+            if (job := jobs.get(f"{pod.namespace}/{name}")) and minute.isdecimal():
+                begun.add((job.key, due := 60.0 * int(minute)))
+                if context.now < (end := due + run_time(job, zone)):
+                    context.requeue_at(end)
+                    ending.append((end, pod))
+    return ending, begun
 
 
 def _too_short_a_sleep(context: PlanContext, node: Node) -> float:
