@@ -182,6 +182,7 @@ class Run:
             "wolBootTimeoutSeconds": 86400,
             # The nodes that are held off drain from the start, all at once, and never finish.
             "bootstrapCooldownSeconds": 0,
+            "verifyWake": False,
             "maxConcurrentPowerOffs": max(1, self._scenario.drains),
             "drain": {"timeout": "24h"},
         }
@@ -259,7 +260,7 @@ class Run:
             totals = await self._plan_totals()
             return totals if totals and totals.count >= before.count + 2 else None
 
-        return before and await self._poll(has_planned_twice, IDLE_S, every=2)
+        return before and await self._poll(has_planned_twice, 2 * IDLE_S, every=2)
 
     async def _plan_totals(self) -> _PlanTotals | None:
         """Reads how many plans were made and how long they took. None if /metrics does not answer."""

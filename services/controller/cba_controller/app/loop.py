@@ -42,6 +42,7 @@ _REST, _REST_AT_START = 2, 10
 """As multiples of a plan's time. At the start, every agent's first answer is a change."""
 _LONGEST_GIVING_WAY = 1
 """A plan of wakes beside a whole plan would slow both, so it waits up to this long, but not for a new pod."""
+_LONGEST_LULL, _NODES_PER_SECOND_OF_LULL = 40, 15
 _FREES_NO_NODE = (ActionKind.TAINT, ActionKind.UNTAINT, ActionKind.TIDY, ActionKind.END_ROLL)
 
 
@@ -133,6 +134,8 @@ class Loop:
         self._planning_wakes = asyncio.Lock()
         self._gives_way_until = -math.inf
         self._orders: Hashable = None
+        self._lull_ends = -math.inf
+        """Until then, new readings alone are no reason to plan again. Any change in the cluster ends it."""
         self._scale_up: tuple[Snapshot, Plan] | None = None
         self._scale_down: tuple[Plan, Snapshot] | None = None
 
@@ -199,8 +202,19 @@ class Loop:
                 loads.cancel()
             await self._discovered.wait()
             self._readings = readings
-            self._scale_down_due.set()
+            if not self._lull_left():
+                self._scale_down_due.set()
             await self._clock.sleep(max(next_poll - self._clock.monotonic(), self._timings.debounce))
+
+    def _lull_left(self) -> float:
+        return max(self._lull_ends - self._clock.monotonic(), 0)
+
+    def _lull_after(self, snapshot: Snapshot) -> float:
+        """Returns how long an unchanged cluster goes without a plan: the larger, the longer."""
+        follows_readings = self._config.load_average_strategy.enabled or self._ports.strategies
+        if follows_readings or snapshot.stale or snapshot.readings.usage_error:
+            return 0
+        return min(len(snapshot.nodes) / _NODES_PER_SECOND_OF_LULL, _LONGEST_LULL)
 
     def _loads_wanted(self) -> set[str]:
         """Returns the nodes that are about to go off, or are on their way."""
@@ -212,6 +226,8 @@ class Loop:
         changed, quiet = self._ports.changed, min(self._config.poll_interval, self._timings.longest_quiet)
         cost = 0.0
         while True:
+            if changed.is_set():
+                self._lull_ends = -math.inf
             changed.clear()
             began, deadline = self._clock.monotonic(), math.inf
             with _surviving("wakes"):
@@ -223,7 +239,7 @@ class Loop:
                 (_REST if self._readings else _REST_AT_START) * min(cost, ended - began),
                 ended - began,
             )
-            await self._clock.wait(changed, min(quiet, deadline - self._clock.now()))
+            await self._clock.wait(changed, min(max(quiet, self._lull_left()), deadline - self._clock.now()))
             await self._clock.sleep(self._timings.debounce)
             while (
                 self._clock.monotonic() < max(ended + rest, self._gives_way_until)
@@ -246,7 +262,7 @@ class Loop:
                 deadline = (await self._plan_scale_down()).next_deadline
             self._gives_way_until = -math.inf
             await self._clock.sleep(max(self._timings.debounce, self._clock.monotonic() - began))
-            quiet = 2 * self._config.poll_interval
+            quiet = max(2 * self._config.poll_interval, self._lull_left())
             await self._clock.wait(self._scale_down_due, min(quiet, deadline - self._clock.now()))
 
     async def _plan_scale_down(self) -> Plan:
@@ -257,6 +273,7 @@ class Loop:
             stepped = self._stepped
             up, up_took = await self._plan_scale_up()
             snapshot, began = self._snapshot(), self._clock.monotonic()
+        self._lull_ends = began + self._lull_after(snapshot)
         down = await ports.in_thread(
             partial(plan_scale_down, snapshot, up, self._config, self._times.now, ports.strategies)
         )
@@ -268,7 +285,9 @@ class Loop:
             ports.hand_over(down.heir)
         else:
             self._start(down.actions)
-        ports.changed.set()
+        if down.actions or down.awaits_load or self._lull_ends <= began + self._config.poll_interval:
+            self._lull_ends = -math.inf
+            ports.changed.set()
         self._publish()
         return down
 

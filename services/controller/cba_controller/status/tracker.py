@@ -25,7 +25,7 @@ EVENTS_KEPT = 200
 SILENCE_SECONDS = 120
 """The loop is hung once it has not beaten for this long, or for three polls if that is longer."""
 REBUILD_SECONDS = 5
-"""With no news, the status is still rebuilt this often, to show that the controller lives."""
+"""With no news, the status still gets a new time this often, to show that the controller lives."""
 
 
 class EncodedStatus(NamedTuple):
@@ -74,6 +74,7 @@ class StatusTracker:
         self.config_changed = ""
         self._building = asyncio.Lock()
         self._built: EncodedStatus | None = None
+        self._built_for = ("", "")
         self._news = False
 
     @property
@@ -140,6 +141,10 @@ class StatusTracker:
         """Returns the status of this replica's last plan: None on a standby, and before the first plan."""
         async with self._building:
             while self._latest and self._is_due(stale := self.stale or self.hung or self._latest[0].stale):
+                if self._built and not self._news and (stale, self.config_changed) == self._built_for:
+                    status = replace(self._built.status, generated_at=self.clock())
+                    self._built = EncodedStatus.of(status, self._built.change_key, self._built.ledger)
+                    break
                 self._news, resumed = False, self.resumed
                 history = {name: changes for name, changes in self._timeline.items() if len(changes) > 1}
                 fields = self._author | {"stale": stale, "timeline": history, "events": tuple(self._events)}
@@ -148,6 +153,7 @@ class StatusTracker:
                 # A status from before the stored savings were loaded must never be published over them.
                 if resumed == self.resumed:
                     self._built = built if self._latest else None
+                    self._built_for = (built.status.stale, built.status.config_changed)
                     break
             return self._built
 
