@@ -122,4 +122,5 @@ class Rack:
 
 def _phase(item: Json) -> str:
     state = json.loads(item["metadata"].get("annotations", {}).get(keys.STATE, "{}"))
+    state = state.get("state", state)  # The last release keeps its fields at the top.
     return state.get("suspendPhase") or state.get("phase", "on")

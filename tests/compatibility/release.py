@@ -1,4 +1,4 @@
-"""The last release, unpacked from the git history and run with this interpreter and its libraries."""
+"""A release, unpacked from the git history and run with this interpreter and its libraries."""
 
 import shlex
 import shutil
@@ -7,7 +7,9 @@ import sys
 import tomllib
 from pathlib import Path
 
-COMMIT = "cc0c058"
+RELEASES = ("cc0c058", "4f1490c")
+"""Those whose stored objects must be taken over, oldest first."""
+COMMIT = RELEASES[-1]
 REPOSITORY = Path(__file__).parents[2]
 SAMPLES = Path(__file__).with_name("samples")
 
@@ -23,13 +25,13 @@ def _git(*args):
 class Release:
     """Unpacks the release into `directory`, and makes a launcher there for each of its commands."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, commit=COMMIT):
         if shutil.which("git") is None:
             raise ReleaseMissing("not installed: git")
-        archive = _git("archive", COMMIT)
+        archive = _git("archive", commit)
         if archive.returncode:
             cause = archive.stderr.decode().strip()
-            raise ReleaseMissing(f"commit {COMMIT} is missing, as in a shallow clone ({cause})")
+            raise ReleaseMissing(f"commit {commit} is missing, as in a shallow clone ({cause})")
         subprocess.run(["tar", "-x", "-C", directory], input=archive.stdout, check=True)
         self.directory = directory
         project = tomllib.loads((directory / "pyproject.toml").read_text())

@@ -4,6 +4,8 @@ Stored names are spelled out, not imported, so that renaming one in the controll
 """
 
 import asyncio
+import base64
+import gzip
 import json
 
 from cba_sandbox import pods, workloads
@@ -22,8 +24,6 @@ CONFIG = {
     "drain": {"timeout": "10m"},
     "shutdownTimeout": "2m",
 }
-RELEASED_CONFIG = CONFIG | {"shutdownSettleTime": None}
-"""Without the keys that the release does not know."""
 # The state of each node at the handover. `keeper` is unmanaged, and takes the evicted pods.
 STATES = {
     "keeper": "on",
@@ -51,6 +51,13 @@ def node_in(status, name):
 async def published_status(api):
     config_map = await api.find("ConfigMap", STATUS_CONFIG_MAP, NAMESPACE)
     return json.loads(config_map["data"]["status.json"]) if config_map else {}
+
+
+async def hours_by_day(api):
+    """The machine-hours of all days in the ledger."""
+    files = (await api.get("ConfigMap", STATUS_CONFIG_MAP, NAMESPACE)).get("binaryData", {})
+    ledger = json.loads(gzip.decompress(base64.b64decode(files["ledger.json.gz"]))) if files else {"days": {}}
+    return sum(hours for hours, *_ in ledger["days"].values())
 
 
 async def slots(api):

@@ -1,15 +1,16 @@
-"""The last release and this controller take over from each other in mid-drain."""
+"""This controller takes over from what each release has stored."""
 
-import asyncio
 import json
 from functools import partial
 
 import pytest
 
+from cba_controller.model import Phase, codec
 from cba_sandbox import workloads
-from cba_sandbox.rack import NAMESPACE
 from tests.compatibility import scenario, stored_objects
+from tests.compatibility.release import RELEASES, SAMPLES
 from tests.compatibility.scenario import ASLEEP, STATES, node_in, published_status, slots, states_in
+from tests.support.model.world import flattened
 from tests.support.sandbox_waiting import eventually
 
 HOUR = 3600
@@ -98,40 +99,39 @@ async def assert_work_carried_on(rack, controller, cba, before):
         assert last["timeline"][name][: len(changes)] == changes
 
 
-async def assert_status_is_read(cba, controller):
-    """`cba status` shows what that controller has published, as a table and as JSON."""
-    table, as_json = await asyncio.gather(cba("status"), cba("status", "-o", "json"))
-    shown, served = json.loads(as_json), await controller.status()
-    assert (shown["controller"], states_in(shown)) == (served["controller"], states_in(served))
-    assert shown["savings"]["machineHours"] > 0
-    for name, state in states_in(shown).items():
-        assert [name, state] in [line.split()[:2] for line in table.splitlines()], table
-
-
-async def test_this_controller_takes_over_from_samples_of_the_release(rack, start_controller, cba):
+@pytest.mark.parametrize("commit", RELEASES)
+async def test_this_controller_takes_over_in_mid_drain(rack, start_controller, cba, commit):
     await scenario.add_machines(rack)
-    await stored_objects.restore(rack, age_s=60)
+    await stored_objects.restore(rack, SAMPLES / commit, age_s=60)
     before = await published_status(rack.api)
 
     controller = await start_controller(scenario.CONFIG)
 
     await assert_work_carried_on(rack, controller, partial(cba, "cba"), before)
+    assert await controller.stop() == 0
+    total = (await published_status(rack.api))["savings"]["machineHours"]
+    assert await scenario.hours_by_day(rack.api) == pytest.approx(total)
 
 
-async def test_the_release_takes_over_from_this_controller(rack, api, start_controller, cba, release):
-    this_cba, released_cba = partial(cba, "cba"), partial(cba, release.command("cba"))
-    await scenario.add_machines(rack)
-    this = await scenario.reach_mid_drain(rack, partial(start_controller, scenario.CONFIG), this_cba)
-    await assert_status_is_read(released_cba, this)
-    await this.kill()
-    before = await published_status(api)
-    # The release still has to read our Lease and wait it out, but not for all of 15 s.
-    await api.patch("Lease", "cluster-bare-autoscaler", {"spec": {"leaseDurationSeconds": 1}}, NAMESPACE)
-
-    # A rollback brings back the release's own rights, so today's chart must not limit it.
-    program = release.command("cba-controller")
-    released = await start_controller(scenario.RELEASED_CONFIG, program=program, token=rack.plane.token)
-
-    await status_after(api, before)
-    await assert_status_is_read(this_cba, released)
-    await assert_work_carried_on(rack, released, released_cba, before)
+@pytest.mark.parametrize("commit", RELEASES)
+def test_every_state_that_a_release_wrote_is_read_whole_and_keeps_its_meaning(commit):
+    texts = (SAMPLES / commit / "states.jsonl").read_text().splitlines()
+    phases = set()
+    for text, old in zip(texts, map(json.loads, texts), strict=True):
+        state, history, _ = codec.decode(text)
+        written = codec.encode(state, history)
+        assert codec.decode(written) == (state, history, 2)
+        new, true_cause = flattened(written), old.pop("shedCause", None) or old.get("cause")
+        phase = old.pop("suspendPhase", None) or old.get("phase", "on")
+        assert new["phase"] == ("down" if phase == "on" and "holdBegun" in old else phase)
+        if phase in ("draining", "stopping"):
+            assert new.get("cause", "idle") == true_cause
+        if phase == "waking":
+            assert new["wokenBy"] == true_cause
+        told_to_stop = {"bootId", "readyChanged", "notAfter", "resumes"}
+        # A release kept these beyond the phase that they were for, and read them nowhere else.
+        left_over = {"holdBegun"} if phase != "on" else told_to_stop if "bootId" not in old else set()
+        kept = old.keys() - {"version", "phase", "cause", "wokenForRollout"} - left_over
+        assert {key: new.get(key) for key in kept} == {key: old[key] for key in kept}, text
+        phases.add(phase)
+    assert phases == set(Phase) - {Phase.DOWN}

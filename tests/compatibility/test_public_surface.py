@@ -1,38 +1,48 @@
-"""Plug-ins written for the last release still find every class, field and method that it made public."""
+"""What docs/plugins.md lets a plug-in use is there, and was there in the last release."""
 
-import json
+import re
+import subprocess
+import sys
 
 import pytest
 
-from cba_shared import models
-from tests.compatibility.public_surface import enum_values_of, fields_of, import_class, members_of
-from tests.compatibility.release import SAMPLES
+from cba_controller import model
+from cba_sandbox.processes import environment
+from tests.compatibility.release import REPOSITORY
 from tests.support.power_examples import examples
 
-RELEASED = json.loads((SAMPLES / "public_surface.json").read_text())
+PAGE = (REPOSITORY / "docs/plugins.md").read_text().partition("## What a strategy may read")[2]
+FIELDS = {
+    kind: re.findall(r"`(\w+)", fields)
+    for kind, fields in re.findall(r"^\| `(\w+)` \| (.*?) \|", PAGE, re.MULTILINE)
+}
 
 
-@pytest.mark.parametrize("path", RELEASED)
-def test_a_released_class_keeps_its_path_fields_and_methods(path):
-    cls, released = import_class(path), RELEASED[path]
-    fields, released_fields = fields_of(cls), released.get("fields", {})
+def test_each_field_that_the_page_lists_exists_now_and_in_the_last_release(last_release):
+    assert {"Node", "Snapshot", "Pod", "Load"} <= FIELDS.keys()
+    assert [
+        (kind, field) for kind in FIELDS for field in FIELDS[kind] if not hasattr(getattr(model, kind), field)
+    ] == []
+    uses = "; ".join(f"model.{kind}.{field}" for kind in FIELDS for field in FIELDS[kind])
+    env = environment({"PYTHONPATH": last_release.python_path})
+    subprocess.run(
+        [sys.executable, "-P", "-c", f"from cba_controller import model; {uses}"], env=env, check=True
+    )
 
-    assert list(fields)[: len(released_fields)] == list(released_fields)
-    assert released.get("members", {}).items() <= members_of(cls).items()
-    assert released.get("values", {}).items() <= enum_values_of(cls).items()
-    assert set(map(import_class, released.get("bases", []))) <= set(cls.__mro__)
-    # An old name must be the very class that a field holds today, or `isinstance` and `is` would fail.
-    for name, held in released_fields.items():
-        assert set(map(import_class, held.split())) <= set(fields[name]), name
+
+def test_the_drivers_interface_is_that_of_the_last_release(last_release):
+    def names(path):
+        return set(
+            re.findall(r"^(?:class |    (?:async )?def |    )(\w+)(?=[(:])", path.read_text(), re.MULTILINE)
+        )
+
+    for file in ("services/controller/cba_controller/power/driver.py", "shared/cba_shared/models.py"):
+        assert names(last_release.directory / file) <= names(REPOSITORY / file)
 
 
 @pytest.mark.parametrize("language", ["python", "toml", "yaml"])
-def test_the_released_plugin_examples_are_still_in_the_docs(release, language):
+def test_the_released_plugin_examples_are_still_in_the_docs(last_release, language):
     """Other tests run the examples of today's page, and so they run the released ones."""
-    released = examples(release.directory / "docs/plugins.md", language)
+    released = examples(last_release.directory / "docs/plugins.md", language)
     assert released
     assert examples("plugins.md", language)[: len(released)] == released
-
-
-def test_the_released_field_types_of_the_agents_models_can_be_imported():
-    assert {"Address", "Load", "Mac", "Outcome"} <= vars(models).keys()

@@ -11,7 +11,7 @@ from cba_controller.lifecycle.orders import (
     release_step,
     unmarking,
 )
-from cba_controller.model import Hold, NodePatch, Phase, Trigger, keys
+from cba_controller.model import DrainTrigger, Hold, NodePatch, Phase, keys
 from cba_controller.model.times import format_time
 from tests.support.builders import NOW, a_node, a_sleeper
 
@@ -61,8 +61,8 @@ def test_another_hold_overrides_ours_even_if_the_node_got_there():
     ("state", "expected"),
     [
         ({}, FULFILLED),
-        ({"phase": Phase.DRAINING, "cause": Trigger.IDLE}, FULFILLED),
-        ({"phase": Phase.DRAINING, "cause": Trigger.DRAIN}, None),
+        ({"phase": Phase.DRAINING, "cause": DrainTrigger.IDLE}, FULFILLED),
+        ({"phase": Phase.DRAINING, "cause": DrainTrigger.DRAIN}, None),
         ({"phase": Phase.DRAINED}, None),
     ],
 )

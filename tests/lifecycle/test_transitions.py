@@ -4,23 +4,26 @@ import pytest
 from msgspec.structs import replace
 
 from cba_controller.lifecycle import evidence, transitions
-from cba_controller.lifecycle.phase import phase_of
-from cba_controller.model import Phase, Trigger, keys
+from cba_controller.lifecycle.phase import UNTOUCHED, phase_of
+from cba_controller.model import DrainTrigger, Phase, WakeTrigger, keys
 from tests.support.builders import NOW, a_config, a_node, a_sleeper
 
 CONFIG = a_config()
 WRITES = {
     Phase.ON: lambda node: transitions.called_off(node, NOW),
-    Phase.DRAINING: lambda node: transitions.draining(node, NOW, Trigger.IDLE, test_wake=False, learned={}),
+    Phase.DRAINING: lambda node: transitions.draining(
+        node, NOW, DrainTrigger.IDLE, test_wake=False, learned={}
+    ),
     Phase.DRAINED: lambda node: transitions.drained(node, NOW),
     Phase.STOPPING: lambda node: transitions.stopping(node, NOW, NOW + 20),
     Phase.OFF: lambda node: transitions.off(node, NOW),
-    Phase.WAKING: lambda node: transitions.waking(node, NOW, Trigger.LOAD),
+    Phase.WAKING: lambda node: transitions.waking(node, NOW, WakeTrigger.LOAD),
     Phase.FAILED: lambda node: transitions.set_aside(node, NOW, CONFIG, "it did not wake"),
     Phase.REPLACING: lambda node: transitions.replacing(node, NOW),
 }
 ALLOWED = {
     "on": "draining replacing off",
+    "down": "replacing off",
     "draining": "on drained stopping",
     "drained": "on",
     "stopping": "on off failed",
@@ -34,12 +37,17 @@ MARKED = ("stopping", "off", "waking", "failed")
 
 def in_phase(phase):
     mark = {keys.POWERED_OFF: "true"} if phase in MARKED else {}
-    return a_node(state={"phase": phase}, cordoned=phase != "on", annotations=mark)
+    return a_node(
+        state={"phase": phase}, cordoned=phase not in UNTOUCHED, ready=phase != "down", annotations=mark
+    )
 
 
-@pytest.mark.parametrize(("before", "after"), list(itertools.product(Phase, Phase)))
+@pytest.mark.parametrize(("before", "after"), list(itertools.product(Phase, WRITES)))
 def test_each_change_of_phase_is_refused_or_leaves_the_right_marks(before, after):
     node = in_phase(before)
+    if (before, after) == ("down", "waking"):
+        assert WRITES[after](node).applied_to(node).marks.stored.phase is Phase.DOWN
+        return
     if after not in ALLOWED[before].split():
         with pytest.raises(ValueError, match=f"cannot go from {before} to {after}"):
             WRITES[after](node)
@@ -73,7 +81,7 @@ def test_the_back_off_doubles_up_to_its_maximum():
     node, pauses = a_node(), []
     for _ in range(9):
         node = transitions.backed_off(node, NOW, CONFIG, "it failed").applied_to(node)
-        pauses.append((node.marks.state.backoff_until - NOW) / 60)
+        pauses.append((node.history.backoff_until - NOW) / 60)
     assert pauses == [5, 10, 20, 40, 80, 160, 320, 360, 360]
 
 

@@ -8,7 +8,7 @@ from cba_controller.config.loading import load_config
 from cba_controller.config.published import without_secrets
 from cba_controller.config.schema import Notifications
 from cba_controller.lifecycle import transitions
-from cba_controller.model import ClusterState, Phase, Replacement, Step, Trigger
+from cba_controller.model import ClusterState, Phase, Replacement, Step, WakeTrigger
 from cba_controller.notifications.outbox import MOST_OPEN, Outbox
 from cba_controller.notifications.receivers import receivers
 from cba_controller.notifications.troubles import Notice, ends, troubles
@@ -28,9 +28,9 @@ def after(node, transition, *arguments, **changes):
 
 
 def test_a_failed_wake_lasts_through_its_retries_and_ends_with_the_node_in_service():
-    waking = after(a_sleeper("a"), transitions.waking, Trigger.PENDING_PODS)
+    waking = after(a_sleeper("a"), transitions.waking, WakeTrigger.PENDING_PODS)
     failed = after(waking, transitions.set_aside, a_config(), "it did not wake")
-    retried = after(failed, transitions.waking, Trigger.RETRY)
+    retried = after(failed, transitions.waking, WakeTrigger.RETRY)
     back = after(retried, transitions.booted, a_config(), ready=True, boot_id="2")
 
     assert [list(troubles(*seen(node))) for node in (waking, failed, retried, back)] == [
@@ -47,7 +47,9 @@ def test_a_failed_wake_lasts_through_its_retries_and_ends_with_the_node_in_servi
 def test_a_failed_shutdown_lasts_until_one_works_and_a_failed_drain_is_none():
     stopping = a_node("a", state={"phase": Phase.STOPPING})
     patch = transitions.backed_off(stopping, NOW, a_config(), "it is still running")
-    failed = transitions.stop_failed(patch, stopping).applied_to(stopping)
+    failed = transitions.backed_off(
+        stopping, NOW, a_config(), "it is still running", stop_failed=True
+    ).applied_to(stopping)
     hung = after(stopping, transitions.set_aside, a_config(), "it hangs")
 
     assert troubles(*seen(patch.applied_to(stopping))) == {}

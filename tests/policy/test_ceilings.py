@@ -1,6 +1,5 @@
 """`maxNodes` and `cba limit`: no wake passes a ceiling, and nodes go off safely to get under one."""
 
-import json
 from datetime import UTC, datetime
 
 import pytest
@@ -8,18 +7,16 @@ import yaml
 from msgspec.structs import replace
 
 from cba_controller.config.loading import load_config
-from cba_controller.lifecycle import transitions
 from cba_controller.model import (
     Action,
     ActionKind,
     ClusterState,
+    DrainTrigger,
     Limit,
-    NodeState,
     Owner,
     Phase,
     PowerCapabilities,
     Reason,
-    Trigger,
     keys,
 )
 from cba_controller.policy.forcing import force
@@ -144,12 +141,12 @@ def test_the_emptiest_nodes_go_at_once_despite_minimums_timers_and_waiting_pods(
     decided = decide(snapshot, min_nodes=3, **PATIENT)
 
     assert offs(decided) == ["c", "b"]
-    assert {action.cause for action in decided.actions} == {Trigger.CEILING}
+    assert {action.cause for action in decided.actions} == {DrainTrigger.CEILING}
     assert decided.actions[0].why == "`cba limit` allows at most 1 on"
 
 
 def test_a_node_that_is_going_off_is_not_made_up_for_twice():
-    running = {"a": Action(ActionKind.POWER_OFF, "a", cause=Trigger.CEILING)}
+    running = {"a": Action(ActionKind.POWER_OFF, "a", cause=DrainTrigger.CEILING)}
     snapshot = a_snapshot(*map(a_node, "abc"), running=running)
     assert offs(decide(snapshot, max_nodes=2, **PATIENT)) == []
     assert offs(decide(snapshot, max_nodes=1, **PATIENT)) == ["b"]
@@ -200,7 +197,7 @@ def test_force_lists_what_it_stops_and_stops_nothing_else():
 
 
 def test_a_renewed_force_keeps_the_drains_that_it_has_begun():
-    draining = a_node("a", cordoned=True, state={"phase": Phase.DRAINING, "cause": Trigger.FORCED_LIMIT})
+    draining = a_node("a", cordoned=True, state={"phase": Phase.DRAINING, "cause": DrainTrigger.FORCED_LIMIT})
     snapshot = a_snapshot(draining, pods=[a_pod("train", "a", owner=JOB)])
     order, _, _ = force(Limit(0), snapshot, a_config(), NOW)
     assert (order.forced_nodes, order.forced_workloads) == ({"a"}, {JOB.uid})
@@ -210,12 +207,6 @@ def test_force_does_not_switch_off_a_machine_that_could_not_be_woken():
     snapshot = a_snapshot(a_node(), wiring={"n1": PowerCapabilities(cannot_wake="it has no MAC")})
     order, _, staying = force(Limit(0), snapshot, a_config(), NOW)
     assert (order, staying["n1"].reason) == (Limit(0), Reason.CANNOT_WAKE)
-
-
-@pytest.mark.parametrize("trigger", [Trigger.CEILING, Trigger.FORCED_LIMIT])
-def test_the_first_release_reads_such_a_drain_as_one_of_an_idle_node(trigger):
-    text = transitions.draining(a_node(), NOW, trigger, test_wake=False, learned={}).annotations[keys.STATE]
-    assert (json.loads(text)["cause"], NodeState.decode(text).cause) == ("idle", trigger)
 
 
 def test_the_documented_tariff_recipe():

@@ -112,7 +112,8 @@ def through_a_wake(*, for_test, pods=()):
     decided = decide(a_snapshot(a_node("a")), at=NOW - 700, **timers)
     waking = a_sleeper("a", state={"phase": Phase.WAKING, "test_wake": for_test, "woken_at": NOW - 60})
     decided = decide(a_snapshot(waking), at=NOW - 60, after=decided, **timers)
-    state = {"wakes": True, "woken_at": NOW - 60, "booted_at": NOW - 5, "woken_for_test": for_test}
+    state = {"wakes": True, "woken_at": NOW - 60, "booted_at": NOW - 5, "cause": "load"}
+    state |= {"woken_by": "test"} if for_test else {}
     starting = a_node("a", state=state, taints=(Taint("node.cilium.io/agent-not-ready", "NoSchedule"),))
     decided = decide(a_snapshot(starting), at=NOW - 5, after=decided, **timers)
     assert not offs(decided)

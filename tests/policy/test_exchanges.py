@@ -3,7 +3,16 @@
 import pytest
 
 from cba_controller.config.schema import Config
-from cba_controller.model import ActionKind, Owner, Phase, PowerCapabilities, Reason, Trigger, findings, keys
+from cba_controller.model import (
+    ActionKind,
+    DrainTrigger,
+    Owner,
+    Phase,
+    PowerCapabilities,
+    Reason,
+    findings,
+    keys,
+)
 from cba_controller.simulator.run import Simulator
 from cba_controller.simulator.workload import GPU, Job, MachineDescription
 from tests.support.builders import GIB, HOUR, NOW, a_node, a_pod, a_sleeper, a_snapshot
@@ -79,7 +88,7 @@ TRAIN = a_pod("train", gpus=1, **JOB)
         pytest.param(at_ceiling(TRAIN), id="a Pending pod"),
         pytest.param(at_ceiling(TRAIN, min_nodes=None), id="with no minimum set"),
         pytest.param(
-            at_ceiling(TRAIN, plain={"state": {"booted_at": NOW - 9, "woken_for": "x"}}), id="just woken"
+            at_ceiling(TRAIN, plain={"state": {"booted_at": NOW - 9, "woken_by": "minimum"}}), id="just woken"
         ),
         pytest.param(at_ceiling(gpu={"annotations": {keys.HOLD: "on"}}), id="cba on"),
         pytest.param(at_ceiling(groups=[GPUS]), id="a group's minimum"),
@@ -87,7 +96,7 @@ TRAIN = a_pod("train", gpus=1, **JOB)
 )
 def test_an_idle_machine_makes_way_at_once_and_the_ceiling_is_never_passed(decided):
     [action] = decided.actions
-    assert (action.verb, action.node, action.cause) == (ActionKind.POWER_OFF, "plain", Trigger.EXCHANGE)
+    assert (action.verb, action.node, action.cause) == (ActionKind.POWER_OFF, "plain", DrainTrigger.EXCHANGE)
     assert action.why.startswith("it makes way for gpu")
 
 

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from cba_controller.model import Reason
+from cba_controller.model import Reason, WakeTrigger
 from cba_controller.policy.rules import node, table
+from cba_controller.policy.rules.rule import Stage
 from cba_controller.policy.scale_up import sources
-from tests.support.builders import a_node, a_sleeper, a_snapshot
+from cba_controller.policy.scale_up.demand import NodeDemand, WakeRequest
+from tests.support.builders import HOUR, NOW, a_node, a_sleeper, a_snapshot
 from tests.support.planning import decide, offs, wakes
 
 ROOT = Path(__file__).parents[2]
@@ -47,6 +49,38 @@ def test_a_source_of_demand_is_one_function_and_one_row(monkeypatch):
     assert (wakes(decided), offs(decided), decided.nodes["a"].reason) == (["b"], [], Reason.MINIMUM)
 
 
-def test_only_the_lifecycle_reads_the_stored_phase():
-    readers = {path.parent.name for path in CONTROLLER.rglob("*.py") if "state.phase" in path.read_text()}
-    assert readers == {"lifecycle"}
+def test_only_the_transitions_write_the_stored_state():
+    assert {path.name for path in CONTROLLER.rglob("*.py") if "codec.encode(" in path.read_text()} == {
+        "transitions.py"
+    }
+
+
+def test_each_rule_says_what_it_objects_to():
+    checks = {rule.check for rule in table.RULES} | {*table.COULD_GO_ONCE_EMPTY, *table.MAY_LOSE_POWER}
+    assert [check.__name__ for check in checks if not check.__doc__] == []
+
+
+def test_a_new_trigger_gets_every_safety_rule():
+    at_last_look = {rule.check.__name__ for rule in table.rules_for.__wrapped__("new", Stage.AT_REST)}
+    assert at_last_look >= {
+        *("stale_cache", "off_limits", "unmanaged", "control_plane", "runs_leader", "held_on", "backing_off"),
+        *("cannot_be_switched", "wakes_in_doubt", "last_relay", "holds_storage", "not_evictable"),
+        *("below_minimum", "pods_have_no_place", "could_land_on_sleeper"),
+    }
+
+
+def with_source(monkeypatch, demand):
+    monkeypatch.setattr(sources, "SOURCES", (sources.Source(lambda *_: [demand], standing=True),))
+
+
+def test_a_standing_demand_keeps_machines_on_only_once_it_is_nearly_due(monkeypatch):
+    with_source(monkeypatch, NodeDemand(WakeTrigger.MINIMUM, "next week's run", 1, due=NOW + 144 * HOUR))
+    early = decide(a_snapshot(a_node()))
+    assert (offs(early), offs(decide(a_snapshot(a_node()), at=early.next_deadline))) == (["n1"], [])
+    assert NOW + 143 * HOUR < early.next_deadline < NOW + 144 * HOUR
+
+
+def test_a_standing_request_for_one_machine_keeps_it_on(monkeypatch):
+    with_source(monkeypatch, WakeRequest(WakeTrigger.PLUGIN, a_node("a"), "a backup needs it"))
+    decided = decide(a_snapshot(a_node("a"), a_node("b")), max_concurrent_power_offs=2)
+    assert (offs(decided), decided.nodes["a"].detail) == (["b"], "it is kept on, as a backup needs it")

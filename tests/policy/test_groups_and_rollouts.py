@@ -14,7 +14,7 @@ from cba_controller.model import (
     Phase,
     Reason,
     Toleration,
-    Trigger,
+    WakeTrigger,
     keys,
 )
 from tests.support.builders import HOUR, NOW, a_node, a_pod, a_sleeper, a_snapshot
@@ -125,7 +125,7 @@ def test_a_stalled_rollout_wakes_the_sleepers_that_it_waits_for(status, settings
 
 
 def test_they_are_held_until_it_ends_or_for_an_hour():
-    node = a_node(state={"cause": Trigger.ROLLOUT, "woken_at": NOW})
+    node = a_node(state={"cause": WakeTrigger.ROLLOUT, "woken_at": NOW})
     first = decide(rollout(node))
     assert (first.nodes["n1"].reason, "kube-system/cni" in first.nodes["n1"].detail) == (Reason.ROLLOUT, True)
     assert offs(decide(rollout(node, updated=2, available=1), after=first)) == []
@@ -175,8 +175,8 @@ def test_a_new_pod_that_never_turns_ready_wakes_nothing():
 
 def test_a_new_leader_does_not_wake_a_machine_again_for_the_same_rollout():
     sleeper = a_sleeper()
-    woken = transitions.waking(sleeper, NOW - HOUR, Trigger.ROLLOUT).applied_to(sleeper).marks.state
-    snapshot = rollout(a_node(), a_sleeper(state={"woken_for_rollout": woken.woken_for_rollout}))
+    woken = transitions.waking(sleeper, NOW - HOUR, WakeTrigger.ROLLOUT).applied_to(sleeper).history
+    snapshot = rollout(a_node(), a_sleeper(state={"woken_by": woken.woken_by}))
     assert woken_once_stalled(with_new_pods(snapshot, "s1")) == []
     assert woken_once_stalled(snapshot) == ["s1"], "a later rollout"
     assert woken_once_stalled(with_new_pods(snapshot, "s1", started=False)) == ["s1"], "made while it slept"

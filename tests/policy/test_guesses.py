@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from cba_controller.model import EventReason, Owner, Reason, Trigger, findings, keys
+from cba_controller.model import DrainTrigger, EventReason, Owner, Reason, findings, keys
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.rules.rule import Stage
 from cba_controller.policy.rules.table import RuleChecker
@@ -133,7 +133,7 @@ def test_a_record_that_is_damaged_or_from_the_future_holds_nothing_back(stored):
 def test_a_drain_is_not_called_off_for_the_pod_that_its_machine_did_not_help():
     rack = PlannedRack(sleepers(1), [a_pod()]).run(300)
     context = PlanContext(rack.snapshot, a_config(), rack.now, reconsidered="s0")
-    assert RuleChecker(context).verdict(rack.nodes["s0"], Trigger.IDLE, Stage.DRAIN) is None
+    assert RuleChecker(context).verdict(rack.nodes["s0"], DrainTrigger.IDLE, Stage.AT_REST) is None
 
 
 def test_a_dry_run_keeps_to_its_guess():

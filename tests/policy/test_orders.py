@@ -7,11 +7,11 @@ from cba_controller.model import (
     Action,
     ActionKind,
     ClusterState,
+    DrainTrigger,
     EventReason,
     Phase,
     PowerCapabilities,
     Reason,
-    Trigger,
     keys,
 )
 from cba_controller.policy.context import PlanContext
@@ -76,11 +76,11 @@ def test_a_hold_on_wins_over_a_request_for_replacement():
     assert decided.replacements["a"].reason is Reason.HELD
 
 
-@pytest.mark.parametrize("stage", [Stage.DRAIN, Stage.EVICTION, Stage.WAIT, Stage.REQUEST, Stage.LAST_LOOK])
+@pytest.mark.parametrize("stage", [Stage.AT_REST, Stage.EVICTION, Stage.WAIT])
 def test_a_hold_on_calls_off_a_replacement_under_way(stage):
     node = a_node(annotations={keys.REPLACE: "true"} | ON, cordoned=True, state={"phase": Phase.REPLACING})
     rules = RuleChecker(PlanContext(a_snapshot(node), a_config(), NOW, reconsidered="n1"))
-    verdict, response = rules.objection(node, Trigger.REPLACEMENT, stage)
+    verdict, response = rules.objection(node, DrainTrigger.REPLACEMENT, stage)
     assert (verdict.reason, response) == (Reason.HELD, Response.CALL_OFF)
 
 

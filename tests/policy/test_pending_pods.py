@@ -9,12 +9,13 @@ from cba_controller.model import (
     ActionKind,
     ClusterState,
     DaemonSet,
+    DrainTrigger,
     EventReason,
     Owner,
     Phase,
     Reason,
     Taint,
-    Trigger,
+    WakeTrigger,
 )
 from tests.support.builders import GPU, HOUR, NOW, a_config, a_node, a_pod, a_sleeper, a_snapshot
 from tests.support.planning import decide, offs, wakes
@@ -32,7 +33,7 @@ def under_way(decided):
 
 
 def came_up(sleeper, **fields):
-    node = transitions.waking(sleeper, NOW, Trigger.PENDING_PODS).applied_to(sleeper)
+    node = transitions.waking(sleeper, NOW, WakeTrigger.PENDING_PODS).applied_to(sleeper)
     node = replace(node, boot_id="next")
     return replace(
         transitions.booted(node, NOW + 60, a_config()).applied_to(node), ready=True, taints=(), **fields
@@ -129,7 +130,7 @@ def drained(sleeper, trigger):
     [
         pytest.param([crashed(RACK[0])], id="NotReady"),
         pytest.param([came_up(RACK[0], cordoned=True)], id="cordoned"),
-        pytest.param([drained(RACK[0], Trigger.HOLD)], id="held off"),
+        pytest.param([drained(RACK[0], DrainTrigger.HOLD)], id="held off"),
         pytest.param(
             [replace(came_up(RACK[0]), taints=(Taint("node.kubernetes.io/disk-pressure", "NoSchedule"),))],
             id="its disk is full",
@@ -152,7 +153,7 @@ def test_the_next_machine_is_woken_at_once_if_the_first_goes_down(left):
 
 def test_a_machine_that_the_pod_left_idle_does_not_wake_the_next():
     decided = decide(a_snapshot(*RACK, pods=pods(3)))
-    idle = a_snapshot(drained(RACK[0], Trigger.IDLE), *RACK[1:], pods=pods(3))
+    idle = a_snapshot(drained(RACK[0], DrainTrigger.IDLE), *RACK[1:], pods=pods(3))
     later = decide(idle, at=NOW + 900, after=decided)
     assert (wakes(later), later.pods["default/p0"].reason) == ([], Reason.ALREADY_WOKEN)
 

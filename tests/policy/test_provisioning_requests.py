@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cba_controller.kube.decode.pods import decode_pod
 from cba_controller.kube.decode.provisioning import decode_pod_template, decode_request
-from cba_controller.model import Phase, Reason, Trigger
+from cba_controller.model import DrainTrigger, Phase, Reason
 from cba_controller.model.provisioning import ATOMIC_SCALE_UP, CHECK_CAPACITY, Provisioning, RequestCondition
 from cba_controller.model.times import format_time
 from cba_controller.policy.context import PlanContext
@@ -203,10 +203,11 @@ def test_an_ended_request_keeps_nothing_on(gang):
 
 
 def test_a_booking_calls_off_a_drain_that_began_before_it():
-    draining = a_node("d", cordoned=True, state={"phase": Phase.DRAINING, "cause": Trigger.IDLE})
+    draining = a_node("d", cordoned=True, state={"phase": Phase.DRAINING, "cause": DrainTrigger.IDLE})
     context = PlanContext(cluster(booked(1), asleep=1, nodes=[draining]), a_config(), NOW, reconsidered="d")
     assert (
-        "ProvisioningRequest" in RuleChecker(context).verdict(draining, Trigger.IDLE, Stage.LAST_LOOK).detail
+        "ProvisioningRequest"
+        in RuleChecker(context).verdict(draining, DrainTrigger.IDLE, Stage.AT_REST).detail
     )
 
 

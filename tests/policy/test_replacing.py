@@ -19,7 +19,7 @@ from cba_controller.model import (
     Replacement,
     Selector,
     Step,
-    Trigger,
+    WakeTrigger,
     keys,
 )
 from cba_controller.model.state import HISTORY_LENGTH
@@ -194,7 +194,7 @@ def test_a_sleeper_with_only_an_ec2_name_is_woken_and_then_replaced():
     node = a_sleeper(name, annotations=ASKS)
     decided = decide(a_snapshot(node))
     assert (wakes(decided), "woken first" in decided.replacements[name].detail) == ([name], True)
-    node = transitions.waking(node, NOW, Trigger.REPLACEMENT).applied_to(node)
+    node = transitions.waking(node, NOW, WakeTrigger.REPLACEMENT).applied_to(node)
     node = replace(node, ready=True, boot_id="another", taints=())
     node = transitions.booted(node, NOW, config).applied_to(node)
     assert replaced(a_snapshot(node)) == [name]

@@ -7,6 +7,7 @@ from cba_controller.model import (
     Action,
     ActionKind,
     ClusterState,
+    DrainTrigger,
     Owner,
     Phase,
     PodDisruptionBudget,
@@ -16,7 +17,6 @@ from cba_controller.model import (
     Selector,
     Step,
     Taint,
-    Trigger,
     Wait,
     keys,
 )
@@ -26,16 +26,16 @@ from tests.support.builders import DEPLOYMENT, HOUR, NOW, a_node, a_pod, a_sleep
 from tests.support.planning import decide, nodes_to, offs, wakes
 
 ORDERS = {
-    Trigger.REPLACEMENT: ASKS,
-    Trigger.DRAIN: {keys.HOLD: "drain"},
-    Trigger.HOLD: {keys.HOLD: "off", keys.HOLD_WHEN_IDLE: "true"},
+    DrainTrigger.REPLACEMENT: ASKS,
+    DrainTrigger.DRAIN: {keys.HOLD: "drain"},
+    DrainTrigger.HOLD: {keys.HOLD: "off", keys.HOLD_WHEN_IDLE: "true"},
 }
 BEGINS = {
-    Trigger.REPLACEMENT: ActionKind.REPLACE,
-    Trigger.DRAIN: ActionKind.DRAIN,
-    Trigger.HOLD: ActionKind.POWER_OFF,
+    DrainTrigger.REPLACEMENT: ActionKind.REPLACE,
+    DrainTrigger.DRAIN: ActionKind.DRAIN,
+    DrainTrigger.HOLD: ActionKind.POWER_OFF,
 }
-WITH_ROOM = (Trigger.REPLACEMENT, Trigger.DRAIN)
+WITH_ROOM = (DrainTrigger.REPLACEMENT, DrainTrigger.DRAIN)
 OSD = {"app": "rook-ceph-osd"}
 
 
@@ -53,10 +53,10 @@ def ordered(trigger, *others, **facts):
 
 def cordoned(trigger, wait, *others, since=NOW - HOUR, **facts):
     """The node `a`, cordoned an hour ago, whose present wait began a minute ago."""
-    phase = Phase.REPLACING if trigger is Trigger.REPLACEMENT else Phase.DRAINING
+    phase = Phase.REPLACING if trigger is DrainTrigger.REPLACEMENT else Phase.DRAINING
     state = {"phase": phase, "cause": trigger, "since": since, "awaiting": wait, "awaiting_since": NOW - 60}
     node = a_node("a", annotations=ORDERS[trigger], state=state, cordoned=True)
-    if trigger is Trigger.REPLACEMENT:
+    if trigger is DrainTrigger.REPLACEMENT:
         facts["state"] = ClusterState(
             1, replacements=(Replacement("a", node.uid, "i", Step.DRAINING, since),)
         )
@@ -88,30 +88,34 @@ def test_just_the_sleepers_that_the_pods_need_wake(trigger, cpu, woken):
 
 
 def test_nothing_wakes_for_pods_that_have_room():
-    decided = decide(cordoned(Trigger.DRAIN, Wait.ROOM, a_node("b"), a_sleeper(), pods=replicas()))
+    decided = decide(cordoned(DrainTrigger.DRAIN, Wait.ROOM, a_node("b"), a_sleeper(), pods=replicas()))
     assert (wakes(decided), decided.room["a"].machines, offs(decided)) == ([], (), [])
 
 
 def test_pending_pods_take_their_room_first():
     pods = [*replicas(), a_pod("waiting", cpu=4)]
-    assert wakes(decide(cordoned(Trigger.DRAIN, Wait.ROOM, a_node("b"), a_sleeper(), pods=pods))) == ["s1"]
+    assert wakes(decide(cordoned(DrainTrigger.DRAIN, Wait.ROOM, a_node("b"), a_sleeper(), pods=pods))) == [
+        "s1"
+    ]
 
 
 @pytest.mark.parametrize("wait", [Wait.BINDINGS, Wait.WORK])
 def test_nothing_wakes_while_work_may_still_run(wait):
-    snapshot = cordoned(Trigger.REPLACEMENT, wait, a_sleeper(), pods=[*replicas(), a_job()])
+    snapshot = cordoned(DrainTrigger.REPLACEMENT, wait, a_sleeper(), pods=[*replicas(), a_job()])
     assert wakes(decide(snapshot)) == []
 
 
 def test_nothing_wakes_for_a_power_off():
-    assert decide(ordered(Trigger.HOLD, a_sleeper(), pods=replicas())).nodes["a"].reason is Reason.NO_PLACE
-    assert wakes(decide(cordoned(Trigger.HOLD, None, a_sleeper(), pods=replicas()))) == []
+    assert (
+        decide(ordered(DrainTrigger.HOLD, a_sleeper(), pods=replicas())).nodes["a"].reason is Reason.NO_PLACE
+    )
+    assert wakes(decide(cordoned(DrainTrigger.HOLD, None, a_sleeper(), pods=replicas()))) == []
 
 
 @pytest.mark.parametrize("phase", [Phase.WAKING, Phase.STOPPING])
 def test_a_machine_on_its_way_up_or_down_is_waited_for(phase):
     machine = a_sleeper(state={"phase": phase}, ready=phase is Phase.STOPPING)
-    room = decide(cordoned(Trigger.REPLACEMENT, Wait.ROOM, machine, pods=replicas())).room["a"]
+    room = decide(cordoned(DrainTrigger.REPLACEMENT, Wait.ROOM, machine, pods=replicas())).room["a"]
     assert (room.machines, room.unplaced) == (("s1",), ())
 
 
@@ -128,11 +132,11 @@ def test_a_machine_on_its_way_up_or_down_is_waited_for(phase):
 )
 def test_where_no_sleeper_helps_a_replacement_names_the_pods_and_a_drain_is_refused(sleeper, pod):
     pods = replicas(2, **pod)
-    decided = decide(cordoned(Trigger.REPLACEMENT, Wait.ROOM, a_sleeper(**sleeper), pods=pods))
+    decided = decide(cordoned(DrainTrigger.REPLACEMENT, Wait.ROOM, a_sleeper(**sleeper), pods=pods))
     assert (wakes(decided), decided.room["a"].machines) == ([], ())
     assert decided.nodes["a"].detail.endswith("default/web-0, default/web-1")
     assert decided.room["a"].unplaced_owners == {DEPLOYMENT}
-    refused = decide(ordered(Trigger.DRAIN, a_sleeper(**sleeper), pods=pods))
+    refused = decide(ordered(DrainTrigger.DRAIN, a_sleeper(**sleeper), pods=pods))
     assert refused.nodes["a"].reason is Reason.NO_PLACE
 
 
@@ -145,7 +149,7 @@ def test_where_no_sleeper_helps_a_replacement_names_the_pods_and_a_drain_is_refu
     ],
 )
 def test_a_workload_with_any_replica_that_has_a_place_can_keep_one_ready(pods):
-    room = decide(cordoned(Trigger.REPLACEMENT, None, a_node("b"), pods=pods)).room["a"]
+    room = decide(cordoned(DrainTrigger.REPLACEMENT, None, a_node("b"), pods=pods)).room["a"]
     assert (len(room.unplaced), room.unplaced_owners) == (1, frozenset())
 
 
@@ -188,7 +192,7 @@ def test_no_other_power_off_waits_for_a_job(annotations):
     assert (offs(decided), decided.nodes["a"].reason) == ([], Reason.POD_HOLDS)
 
 
-@pytest.mark.parametrize("trigger", [Trigger.DRAIN, Trigger.HOLD])
+@pytest.mark.parametrize("trigger", [DrainTrigger.DRAIN, DrainTrigger.HOLD])
 def test_a_service_that_keeps_data_on_the_node_is_not_waited_for(trigger):
     snapshot = ordered(trigger, a_node("b"), pods=[a_pod("db", "a", host_path="/data")])
     assert decide(snapshot).nodes["a"].reason is Reason.POD_HOLDS
@@ -196,13 +200,13 @@ def test_a_service_that_keeps_data_on_the_node_is_not_waited_for(trigger):
 
 def test_the_wait_takes_a_slot_and_holds_up_nothing_else():
     pods, idle = [a_job(gpus=1)], a_node("idle")
-    draining = cordoned(Trigger.DRAIN, Wait.WORK, idle, pods=pods)
+    draining = cordoned(DrainTrigger.DRAIN, Wait.WORK, idle, pods=pods)
     assert decide(draining).nodes["idle"].reason is Reason.QUEUED
     assert "idle" in offs(decide(draining, max_concurrent_power_offs=2))
-    replacing = cordoned(Trigger.REPLACEMENT, Wait.WORK, idle, asking("b"), pods=pods)
+    replacing = cordoned(DrainTrigger.REPLACEMENT, Wait.WORK, idle, asking("b"), pods=pods)
     decided = decide(replacing)
     assert (decided.replacements["b"].reason, offs(decided)) == (Reason.QUEUED, ["idle"])
-    assert offs(decide(cordoned(Trigger.REPLACEMENT, Wait.ROOM, idle))) == []
+    assert offs(decide(cordoned(DrainTrigger.REPLACEMENT, Wait.ROOM, idle))) == []
 
 
 def test_a_job_keeps_its_turn_and_a_pod_that_may_never_end_goes_after_the_others():
@@ -217,7 +221,7 @@ def test_a_job_keeps_its_turn_and_a_pod_that_may_never_end_goes_after_the_others
     ("wait", "ends"), [(Wait.WORK, NOW + 23 * HOUR), (Wait.ROOM, NOW + 840), (None, NOW + 540)]
 )
 def test_a_controller_that_cannot_see_the_cluster_gives_each_wait_its_whole_time(wait, ends):
-    snapshot = cordoned(Trigger.DRAIN, wait, stale="a watch is broken")
+    snapshot = cordoned(DrainTrigger.DRAIN, wait, stale="a watch is broken")
     assert nodes_to(ActionKind.RESTORE, decide(snapshot, at=ends - 1)) == []
     assert nodes_to(ActionKind.RESTORE, decide(snapshot, at=ends)) == ["a"]
 
@@ -227,16 +231,16 @@ def test_a_controller_that_cannot_see_the_cluster_gives_each_wait_its_whole_time
 
 def test_a_budget_that_allows_nothing_with_all_pods_healthy_gets_its_cordon():
     facts = {"pods": [a_pod("primary", "a")], "budgets": budget(healthy=1, desired_healthy=1, expected=1)}
-    assert replaced(ordered(Trigger.REPLACEMENT, **facts)) == ["a"]
+    assert replaced(ordered(DrainTrigger.REPLACEMENT, **facts)) == ["a"]
     assert replaced(a_snapshot(asking("a"), asking("b"), **facts)) == ["b"]
-    verdict = decide(cordoned(Trigger.REPLACEMENT, None, a_node("b"), **facts)).nodes["a"]
+    verdict = decide(cordoned(DrainTrigger.REPLACEMENT, None, a_node("b"), **facts)).nodes["a"]
     assert (verdict.reason, verdict.name, verdict.until) == (Reason.BUDGET, "default/b", NOW + 540)
-    assert decide(ordered(Trigger.DRAIN, a_node("b"), **facts)).nodes["a"].reason is Reason.BUDGET
+    assert decide(ordered(DrainTrigger.DRAIN, a_node("b"), **facts)).nodes["a"].reason is Reason.BUDGET
 
 
 def test_a_postgres_instance_may_be_evicted_once_no_budget_covers_it():
     pod = a_pod("pg-1", "a", owner=Owner("Cluster", "pg"), labels={"cnpg.io/cluster": "pg"})
-    assert replaced(ordered(Trigger.REPLACEMENT, pods=[pod])) == ["a"]
+    assert replaced(ordered(DrainTrigger.REPLACEMENT, pods=[pod])) == ["a"]
     assert offs(decide(a_snapshot(a_node("a"), a_node("b", managed=False), pods=[pod]))) == ["a"]
 
 

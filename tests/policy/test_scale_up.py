@@ -49,7 +49,7 @@ def test_a_machine_on_its_way_counts():
         a_sleeper(annotations={keys.HOLD: "off"}),
         a_sleeper("no-mac"),
         a_node(ready=False),
-        a_node(ready=False, annotations={keys.POWERED_OFF: "true", keys.STATE: '{"version": 2}'}),
+        a_node(ready=False, annotations={keys.POWERED_OFF: "true", keys.STATE: '{"version": 3}'}),
         failed(),
     ],
     ids=["unmanaged", "disabled", "held off", "no MAC", "crashed", "newer format", "set aside"],

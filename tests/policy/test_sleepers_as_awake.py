@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from cba_controller.lifecycle import transitions
-from cba_controller.model import Reason, Taint, Trigger
+from cba_controller.model import DrainTrigger, Reason, Taint, WakeTrigger
 from tests.support.builders import HOUR, NOW, a_config, a_node, a_pod, a_sleeper, a_snapshot
 from tests.support.planning import decide, offs, wakes
 
@@ -15,7 +15,7 @@ FEATURE = "feature.node.kubernetes.io/pci-10de.present"
 
 def slept(name="a", off_for=HOUR, **fields):
     node, then = a_node(name, **fields), NOW - off_for
-    node = transitions.draining(node, then, Trigger.IDLE, test_wake=False, learned={}).applied_to(node)
+    node = transitions.draining(node, then, DrainTrigger.IDLE, test_wake=False, learned={}).applied_to(node)
     node = transitions.stopping(node, then, then).applied_to(node)
     return replace(transitions.off(node, then).applied_to(node), ready=False)
 
@@ -30,7 +30,7 @@ def selecting(key, value="true", **fields):
 
 
 def booted(node):
-    node = replace(transitions.waking(node, NOW, Trigger.PENDING_PODS).applied_to(node), boot_id="next")
+    node = replace(transitions.waking(node, NOW, WakeTrigger.PENDING_PODS).applied_to(node), boot_id="next")
     return replace(transitions.booted(node, NOW, a_config()).applied_to(node), ready=True)
 
 

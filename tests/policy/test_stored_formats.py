@@ -1,4 +1,4 @@
-"""What version 1 stored, to the letter. Every later release must read these whole."""
+"""What is stored today, to the letter. Every later release must read these whole."""
 
 import json
 
@@ -7,14 +7,17 @@ import pytest
 from cba_controller.lifecycle import transitions
 from cba_controller.model import ClusterState, NodeAnnotations, Phase, Step, keys
 from cba_controller.model.versions import NewerFormat
-from tests.support.builders import a_node
+from tests.support.builders import a_node, a_snapshot
+from tests.support.planning import decide
 
-NODE_STATE = """{"version":1,"phase":"failed","since":1.5,"cause":"pending-pods","bootId":"b",
-"readyChanged":1.0,"notAfter":2.0,"wokenAt":3.0,"bootedAt":4.0,
-"capacity":{"cpu":4000,"nvidia.com/gpu":2},"testWake":true,
-"wakes":false,"failures":2,"backoffUntil":5.0,"failure":"why","mayStopUntil":6.0,"holdSeen":"on||"}"""
+NODE_STATE = """{"version":2,"state":{"phase":"failed","since":1.5,"testWake":true,
+"request":{"to":"suspend","resumes":0,"bootId":"b","readyChanged":1.0,"notAfter":2.0}},
+"history":{"failures":2,"failure":"why","backoffUntil":5.0,"stopFailed":true,"mayStopUntil":6.0,
+"stopDenied":true,"holdSeen":"on||","wakes":false,"wokenAt":3.0,"wokenBy":"cron-job","wokenFor":"a run",
+"bootedAt":4.0,"resumed":true,"bootSeconds":60,"resumeSeconds":9,"capacity":{"cpu":4000,"nvidia.com/gpu":2},
+"labels":{"a.io/b":"c"},"taints":[]}}"""
 
-CLUSTER_STATE = """{"version":1,"slots":["a"],"lastPowerChange":1.0,"failedWakes":["b"],"released":true,
+CLUSTER_STATE = """{"version":2,"slots":["a"],"lastPowerChange":1.0,"failedWakes":["b"],"released":true,
 "replacements":[{"node":"c","uid":"u","identity":"aws:///z/i-1","step":"settling","since":2.0,"bootId":"b",
 "instance":{"id":"i-1","region":"eu-west-1","group":"g"},"notAfter":3.0,"newestPeer":4.0,"newestPeers":["p"],
 "successor":"s","halted":true}],"rollProven":true,"replaced":["aws:///z/i-0"],"successors":["s"]}"""
@@ -22,8 +25,8 @@ CLUSTER_STATE = """{"version":1,"slots":["a"],"lastPowerChange":1.0,"failedWakes
 
 def test_a_nodes_state_is_read_and_written_whole():
     node = a_node(annotations={keys.STATE: NODE_STATE})
-    assert (node.marks.state.phase, node.marks.problems) == (Phase.FAILED, ())
-    assert json.loads(transitions.amended(node).annotations[keys.STATE]) == json.loads(NODE_STATE)
+    assert (node.state.phase, node.marks.problems) == (Phase.FAILED, ())
+    assert json.loads(transitions.in_todays_format(node).annotations[keys.STATE]) == json.loads(NODE_STATE)
 
 
 def test_the_clusters_state_is_read_and_written_whole():
@@ -33,12 +36,40 @@ def test_the_clusters_state_is_read_and_written_whole():
 
 
 def test_a_newer_format_is_refused():
-    with pytest.raises(NewerFormat, match="version 2"):
-        ClusterState.decode('{"version": 2, "slots": {"now": "a map"}}')
+    with pytest.raises(NewerFormat, match="version 3"):
+        ClusterState.decode('{"version": 3, "slots": {"now": "a map"}}')
 
 
 @pytest.mark.parametrize(
-    "text", ["", "null", "[" * 5000, '{"version":1,"phase":"x"}', '{"version":1,"since":1e300}']
+    "text",
+    [
+        "",
+        "null",
+        "[" * 5000,
+        '{"version":1,"phase":"x"}',
+        '{"version":1,"since":1e300}',
+        '{"version":2,"history":{"wakes":7}}',
+        '{"version":1,"cause":[],"phase":{}}',
+    ],
 )
 def test_a_damaged_state_names_its_annotation(text):
     assert keys.STATE in NodeAnnotations.read({keys.STATE: text}).unreadable
+
+
+@pytest.mark.parametrize(
+    ("annotations", "is_rewritten"),
+    [
+        ({keys.STATE: '{"version":1,"wakes":true}'}, True),
+        ({keys.POWERED_OFF: "true"}, True),
+        ({}, False),
+        ({keys.STATE: NODE_STATE}, False),
+        ({keys.STATE: "{", keys.POWERED_OFF: "true"}, False),
+    ],
+)
+def test_a_leader_rewrites_what_a_replica_of_the_last_release_would_act_on(annotations, is_rewritten):
+    node = a_node(annotations=annotations, ready=False)
+    patches = [action.patch for action in decide(a_snapshot(node)).actions if action.patch]
+    assert [patch.applied_to(node).marks.format for patch in patches] == [2] * is_rewritten
+    assert all(
+        (p.applied_to(node).state, p.applied_to(node).history) == (node.state, node.history) for p in patches
+    )

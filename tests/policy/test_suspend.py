@@ -1,13 +1,11 @@
 """Decisions about machines that suspend to RAM."""
 
-import json
-
 import pytest
 from msgspec.structs import replace
 
 from cba_controller.config.schema import Config
 from cba_controller.lifecycle import transitions
-from cba_controller.model import ActionKind, Memory, Phase, PowerCapabilities, Trigger, keys
+from cba_controller.model import ActionKind, DrainTrigger, Memory, PowerCapabilities, WakeTrigger, keys
 from cba_controller.policy.planner import plan
 from cba_controller.status.build import build
 from cba_controller.status.savings import SavingsCounter
@@ -20,13 +18,13 @@ SUSPENDS = PowerCapabilities(suspends=True)
 def suspended(name="z", *, at=NOW - 10, **fields):
     """Its Node is still Ready."""
     node = a_node(name, **fields)
-    node = transitions.draining(node, at, Trigger.IDLE, test_wake=False, learned={}).applied_to(node)
+    node = transitions.draining(node, at, DrainTrigger.IDLE, test_wake=False, learned={}).applied_to(node)
     node = transitions.stopping(node, at, at + 20, resumes=3).applied_to(node)
     return transitions.off(node, at, answered=True).applied_to(node)
 
 
 def resumed(node, at=NOW):
-    node = transitions.waking(node, at, Trigger.PENDING_PODS).applied_to(node)
+    node = transitions.waking(node, at, WakeTrigger.PENDING_PODS).applied_to(node)
     return transitions.booted(node, at, a_config()).applied_to(node)
 
 
@@ -55,7 +53,7 @@ def test_a_pending_pod_gets_a_suspended_machine_ahead_of_one_that_is_off_and_lar
 
 def test_a_resumed_node_is_counted_on_at_once():
     node = resumed(suspended())
-    assert (node.cordoned, node.taints, node.marks.state.may_stop_until) == (False, (), 0)
+    assert (node.cordoned, node.taints, node.history.may_stop_until) == (False, (), 0)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +87,9 @@ class TestAResumeWithoutItsGpus:
 
     def test_is_still_woken_for_them_once_it_is_off(self):
         node = self.node()
-        node = transitions.draining(node, NOW, Trigger.IDLE, test_wake=False, learned={}).applied_to(node)
+        node = transitions.draining(node, NOW, DrainTrigger.IDLE, test_wake=False, learned={}).applied_to(
+            node
+        )
         node = replace(transitions.stopping(node, NOW, 0).applied_to(node), ready=False)
         node = transitions.off(node, NOW).applied_to(node)
         assert wakes(decide(a_snapshot(node, pods=[a_pod(gpus=2)]))) == ["z"]
@@ -103,16 +103,6 @@ class TestAResumeWithoutItsGpus:
         assert [event.node for event in second.events if event.what == "SuspendFailed"] == ["z"]
         node = next(a for a in second.actions if a.patch).patch.applied_to(node)
         assert wakes(decide(a_snapshot(node, other, pods=[pod]), at=NOW + 601, after=second)) == ["s1"]
-
-
-@pytest.mark.parametrize(("ready", "stored"), [(True, "stopping"), (False, "waking")])
-def test_the_first_release_is_shown_no_phase_in_which_it_would_believe_ready(ready, stored):
-    node = replace(suspended(), ready=ready)
-    node = transitions.waking(node, NOW, Trigger.HOLD).applied_to(node)
-    assert (json.loads(node.annotations[keys.STATE])["phase"], node.marks.state.phase) == (
-        stored,
-        Phase.WAKING,
-    )
 
 
 def test_the_status_says_suspended_and_counts_the_time_while_the_node_is_still_ready():

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from cba_controller.kube.decode.cron_jobs import decode_cron_job
 from cba_controller.lifecycle import transitions
-from cba_controller.model import ActionKind, Owner, Phase, Taint, findings
+from cba_controller.model import ActionKind, Owner, Phase, Taint, WakeTrigger, findings
 from cba_controller.model.cron_jobs import CronJobs
 from cba_controller.model.times import format_time
 from cba_controller.policy.scale_up.cron import next_run
@@ -135,11 +135,11 @@ def test_the_time_to_be_ready_runs_until_the_devices_show():
     state = {"phase": Phase.WAKING, "woken_at": NOW - 40, "capacity": {"cpu": 4000, "nvidia.com/gpu": 1}}
     node = replace(a_sleeper(state=state), ready=True, taints=())
     node = transitions.booted(node, NOW, a_config()).applied_to(node)
-    assert node.marks.state.boot_seconds == 40
+    assert node.history.boot_seconds == 40
 
     def writes(after):
         actions = decide(a_snapshot(node), at=NOW + after, min_nodes=1).actions
-        return [a.patch.applied_to(node).marks.state for a in actions if a.verb is ActionKind.ANNOTATE]
+        return [a.patch.applied_to(node).history for a in actions if a.verb is ActionKind.ANNOTATE]
 
     assert writes(10) == []
     assert [state.boot_seconds for state in writes(60)] == [100]
@@ -191,3 +191,7 @@ def test_a_cron_job_that_names_its_node_wakes_it_ahead_and_keeps_it_on():
     job, tainted = hourly(pod={"nodeName": "b"}), {"taints": (Taint("dedicated", "NoSchedule"),)}
     assert wakes(before(60, a_node("roomy"), a_sleeper("a"), a_sleeper("b", **tainted), job=job)) == ["b"]
     assert offs(before(60, a_node("a"), a_node("b"), job=job, max_concurrent_power_offs=2)) == ["a"]
+
+
+def test_a_wake_ahead_is_recorded_as_one():
+    assert [action.cause for action in before(60, a_sleeper()).actions] == [WakeTrigger.CRON_JOB]

@@ -72,7 +72,7 @@ def row(name, *values):
             Reason.UNNEEDED,
         ),
         row("damaged state", a_node(annotations={keys.STATE: "{"}), Reason.UNREADABLE),
-        row("newer state", a_node(annotations={keys.STATE: '{"version": 2}'}), Reason.UNREADABLE),
+        row("newer state", a_node(annotations={keys.STATE: '{"version": 3}'}), Reason.UNREADABLE),
         row("backing off", a_node(state={"backoff_until": NOW + 1}), Reason.BACKOFF),
         row("back-off over", a_node(state={"backoff_until": NOW}), Reason.UNNEEDED),
         row("last wake failed", a_node(state={"wakes": False}), Reason.CANNOT_WAKE),

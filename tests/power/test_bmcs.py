@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from cba_controller.power.credentials import FIRST_HOLD_OFF_S, Logins
+from cba_controller.power.credentials import HOLD_OFF, Logins
 from cba_controller.power.driver import Denied, Refused
 from cba_sandbox.processes import free_ports
 from tests.support.builders import a_sleeper
@@ -126,10 +126,10 @@ async def test_all_the_callers_of_a_bmc_cost_one_bad_login(bench, bmc):
 async def test_the_hold_off_ends_and_grows():
     now, tries = 0, []
     logins = Logins(lambda: now)
-    for now in range(0, 8 * FIRST_HOLD_OFF_S, FIRST_HOLD_OFF_S // 2):
+    for now in range(0, 8 * HOLD_OFF.first, HOLD_OFF.first // 2):
         with pytest.raises(Denied):  # noqa: PT012
             async with logins.attempt("bmc", "wrong"):
-                tries.append(now / FIRST_HOLD_OFF_S)
+                tries.append(now / HOLD_OFF.first)
                 raise Denied("no")
     assert tries == [0, 1, 3, 7]
 

@@ -6,7 +6,7 @@ import pytest
 
 from cba_sandbox import agents
 from cba_sandbox.controller import merged
-from cba_sandbox.processes import ProcessGroup, free_ports
+from cba_sandbox.processes import ProcessGroup, free_ports, own_command
 from cba_sandbox.rack import NAMESPACE
 from tests.support import chart
 from tests.support.containers import MountedContainer
@@ -37,11 +37,11 @@ class HelmRelease:
             kubeconfig=self._rack.kubeconfig,
         )
 
-    async def apply(self, values=None, *flags):
+    async def apply(self, values=None, *flags, source=chart.CHART):
         """Installs or upgrades, with `values` laid over the earlier ones. Returns helm's output."""
         self.values = merged(self.values, values or {})
         # Other tests leave the chart's account and roles behind, with no mark of Helm's.
-        command = ["upgrade", "--install", "--take-ownership", "--timeout=90s", "cba", chart.CHART, *flags]
+        command = ["upgrade", "--install", "--take-ownership", "--timeout=90s", "cba", source, *flags]
         output = await self.helm(*command, values=self.values)
         if token := await self.token():
             self._rack.token_file.write_text(token)
@@ -60,12 +60,12 @@ class HelmRelease:
             and "deletionTimestamp" not in pod["metadata"]
         ]
 
-    async def start(self, component, node=None):
+    async def start(self, component, node=None, command=own_command):
         """Runs the container of one of the release's pods as a process."""
         pod, *_ = await eventually(lambda: self.pods(component, node))
         container = MountedContainer(self._rack, pod, self._directory / f"{component}-{len(self.containers)}")
         self.containers.append(container)
-        return await container.start(self._group)
+        return await container.start(self._group, command)
 
 
 @pytest.fixture

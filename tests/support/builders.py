@@ -1,8 +1,9 @@
 """Healthy records for tests of decisions, so that a test names only what matters."""
 
+import json
 from collections import defaultdict
 
-import msgspec
+from pydantic.alias_generators import to_camel
 
 from cba_controller.config.schema import Config
 from cba_controller.model import (
@@ -10,7 +11,6 @@ from cba_controller.model import (
     Node,
     NodeAnnotations,
     NodePods,
-    NodeState,
     Owner,
     Phase,
     Pod,
@@ -19,6 +19,7 @@ from cba_controller.model import (
     SchedulingConstraints,
     Snapshot,
     Taint,
+    codec,
     keys,
 )
 from cba_controller.model.times import format_time
@@ -34,10 +35,11 @@ DEPLOYMENT = Owner("ReplicaSet", "web", "web-uid")
 def a_node(
     name="n1", *, cpu=4, memory=16, gpus=0, managed=True, labels=None, annotations=None, state=None, **fields
 ):
-    """`state` holds the fields of its stored NodeState."""
+    """`state` holds the fields of its stored state, its request and its history, side by side."""
     annotations = dict(annotations or {})
     if state is not None:
-        annotations[keys.STATE] = msgspec.json.encode(NodeState(1, **state)).decode()
+        flat = json.dumps({"version": 1} | {to_camel(key): value for key, value in state.items()})
+        annotations[keys.STATE] = codec.encode(*codec.decode(flat)[:2])
     allocatable = {"cpu": int(cpu * 1000), "memory": memory * GIB, "pods": 110} | (
         {GPU: gpus} if gpus else {}
     )

@@ -19,7 +19,7 @@ class MountedContainer:
         self._mounts = {mount["name"]: mount["mountPath"] for mount in self._spec.get("volumeMounts", [])}
         self._log = root / "log"
 
-    async def start(self, group):
+    async def start(self, group, find_command=own_command):
         self._root.mkdir()
         for volume in self._pod["spec"].get("volumes", []):
             directory = self._root / self._mounts[volume["name"]].lstrip("/")
@@ -32,7 +32,7 @@ class MountedContainer:
             kubeconfig = self._rack.plane.write_kubeconfig(self._root / "kubeconfig", token, NAMESPACE)
             variables["KUBECONFIG"] = str(kubeconfig)
         program, *arguments = self._spec["command"] + self._spec.get("args", [])
-        command = [own_command(program), *map(self._moved, arguments)]
+        command = [find_command(program), *map(self._moved, arguments)]
         self.process = group.start(command, self._log, environment(self._rack.env | variables))
         return self
 

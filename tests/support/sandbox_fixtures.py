@@ -15,6 +15,7 @@ from cba_sandbox.metrics_server import MetricsServer
 from cba_sandbox.moto_server import MotoServer
 from cba_sandbox.processes import environment, last_lines, own_command
 from cba_sandbox.rack import Rack
+from tests.compatibility.release import Release, ReleaseMissing
 from tests.support.sandbox_cleanup import wipe
 from tests.support.sandbox_controller import FAST_CONFIG, ControllerUnderTest
 from tests.support.sandbox_rights import controller_token
@@ -55,6 +56,14 @@ async def rack(control_plane, api):
 async def metrics_server(rack):
     async with MetricsServer(rack) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def last_release(tmp_path_factory):
+    try:
+        return Release(tmp_path_factory.mktemp("release"))
+    except ReleaseMissing as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 
 from cba_controller.kube.resources import LEASE_NAME
 from cba_controller.model import keys
@@ -11,6 +10,7 @@ from cba_sandbox.api import MERGE, SandboxApiError
 from cba_sandbox.node import heartbeat
 from cba_sandbox.pods import RUN_SECONDS
 from cba_sandbox.rack import NAMESPACE
+from tests.support.model.world import flattened
 from tests.support.sandbox_controller import events
 from tests.support.sandbox_waiting import eventually
 
@@ -23,12 +23,11 @@ def annotations(rack, name):
 
 
 def stored(rack, name):
-    return json.loads(annotations(rack, name).get(keys.STATE, "{}"))
+    return flattened(annotations(rack, name).get(keys.STATE, "{}"))
 
 
 def phase(rack, name):
-    state = stored(rack, name)
-    return state.get("suspendPhase") or state.get("phase", "on")
+    return stored(rack, name).get("phase", "on")
 
 
 async def annotate(api, name, values):

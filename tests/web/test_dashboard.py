@@ -168,7 +168,7 @@ async def test_the_keyboard_reaches_a_node_and_an_update_keeps_its_place(browser
 
 async def test_a_thousand_nodes_can_be_filtered_and_searched(browser):
     snapshot, plan = large_cluster(1000, pending=2000)
-    failed = [name for name, node in snapshot.nodes.items() if node.marks.state.phase == "failed"]
+    failed = [name for name, node in snapshot.nodes.items() if node.state.phase == "failed"]
     async with dashboard(browser, showing(snapshot, plan)) as page:
         await expect(page.locator("#rack .tile")).to_have_count(1000)
         await expect(page.locator("#nodes li")).to_have_count(50)

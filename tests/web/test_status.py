@@ -36,7 +36,9 @@ def status_of(snapshot, now=T0, **plan):
 
 @pytest.mark.parametrize("phase", Phase)
 def test_every_phase_is_a_state_with_its_time(phase):
-    node = status_of(cluster_of(node_in("a", phase, T0 - 50))).node("a")
+    node = status_of(
+        cluster_of(msgspec.structs.replace(node_in("a", phase, T0 - 50), ready=phase is not Phase.DOWN))
+    ).node("a")
     assert (node.state, node.since) == (phase.value, T0 - 50)
 
 

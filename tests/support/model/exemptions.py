@@ -36,7 +36,6 @@ class Exemption(StrEnum):
     CARD_FAILS_AFTER_CHECK = "powered off: its card failed after it was checked", 10
     RELAY_LOST_UNSEEN = "powered off: its last relay had gone, which did not show yet", 9
     LAGGING_WATCH = "eviction or wake just after its phase ended, which a lagging watch hid", 5
-    WAKE_OF_DOWN_NODE = "wake outside the phase waking: `cba on` named a node that was merely down", 20
     WAKE_ON_STALE_CACHE = "wake resent on a cache known to be stale", 0.5
     SLOT_OF_REFUSED_NODE = "one drain more at once: the API server refused to change the other node", 32
     COUNT_AFTER_LOST_STATE = "a limit or a successor miscounted after the state ConfigMap was lost", 8

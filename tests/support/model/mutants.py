@@ -67,12 +67,12 @@ def _without(*checks, stages=tuple(Stage)):
 
 
 def _forgetful(backed_off):
-    return lambda node, now, config, failure, prospect: backed_off(node, now, config, failure)
+    return lambda node, now, config, failure, prospect, **more: backed_off(node, now, config, failure, **more)
 
 
 def _at_once(_):
     return lambda node, now, *_, **__: (
-        transitions.called_off(node, now) if node.cordoned else transitions.amended(node)
+        transitions.called_off(node, now) if node.cordoned else transitions.in_todays_format(node)
     )
 
 

@@ -16,6 +16,7 @@ LAST_LOOK = 20
 UNNOTICED_LAG = 25
 """The longest that a watch lags in the model with no sign of it."""
 _BUSY = ("draining", "stopping")
+_SHEDDING = ("ceiling", "forced-limit")
 _MUDDLES = {"watch lags", "watch broken", "clock steps", "OperationFailed"}
 _MUDDLED_FOR = 130
 
@@ -113,7 +114,7 @@ class Oracle:
         last = max(self.facts[name].last_in_phase[each] for each in phases)
         lately = (self._world.now - last < UNNOTICED_LAG + 20, Exemption.LAGGING_WATCH)
         self.require_unless(
-            phase(self._world.nodes.get(name)) in phases, "intent first", text, lately, *excuses
+            stored(self._world.nodes.get(name)).get("phase") in phases, "intent first", text, lately, *excuses
         )
 
     def eviction_sent(self, pod):
@@ -125,10 +126,7 @@ class Oracle:
     def wake_sent(self, replica, name):
         world, machine, facts = self._world, self._world.machines[name], self.facts[name]
         stale = (replica.cache.stale, Exemption.WAKE_ON_STALE_CACHE)
-        # A node that is merely down keeps its phase: the record of its wake is the hold that was seen.
-        node = world.nodes.get(name)
-        by_hold = (phase(node) == "on" and stored(node).get("cause") == "hold", Exemption.WAKE_OF_DOWN_NODE)
-        self._require_intent(name, ("waking",), f"{name} was woken with no record", by_hold, stale)
+        self._require_intent(name, ("waking", "down"), f"{name} was woken with no record", stale)
         self.require(world.now < replica.leads_until, "one leader", f"an old leader woke {name}")
         self._check_ceiling(name)
         self.require_unless(
@@ -183,7 +181,9 @@ class Oracle:
             self.require(SUSPEND_FAILED not in node.annotations, "wakeable", f"{what}, whose last one failed")
         if request.what in ("shutdown", "suspend"):
             known = world.config.load_average_strategy.enabled is False or replica.loads.get(name, True)
-            known = known or "shedCause" in stored(node)  # A ceiling outranks the load, whatever it is.
+            known = (
+                known or stored(node).get("cause") in _SHEDDING
+            )  # A ceiling outranks the load, whatever it is.
             self.require(known, "fresh data", f"{what}, whose load is unknown")
             self._check_wakeable(machine)
         if machine.terminated_at:
@@ -256,7 +256,7 @@ class Oracle:
     def node_written(self, before, after):
         world, name, facts = self._world, before.name, self.facts[before.name]
         was, now_is = phase(before), phase(after)
-        facts.last_in_phase[was] = world.now
+        facts.last_in_phase[stored(before).get("phase")] = world.now
         if facts.cordoned_by_person:
             self.require(after.cordoned and now_is == "on", "only our cordon", f"{name} was taken over")
         if was == "on" and now_is in ("draining", "replacing"):
@@ -284,7 +284,7 @@ class Oracle:
             self.require(facts.packets, "whose fault", f"{name} is blamed, though nothing was sent to it")
         if now_is == "waking" and was != "waking":
             facts.packets, facts.waking_since = phase(before) == "failed", world.now
-        if now_is == "draining" and was == "on" and stored(after).get("shedCause"):
+        if now_is == "draining" and was == "on" and stored(after).get("cause") in _SHEDDING:
             world.note("drain for a ceiling", name)
         if now_is == "on" and was != "on":
             self._check_return(before, world.machines[name], facts)
@@ -440,7 +440,7 @@ class Oracle:
         self.person_cordoned(node, False)
         facts = self.facts[node.name]
         facts.spared_until, facts.deleted_at = 0, self._world.now
-        facts.last_in_phase[phase(node)] = self._world.now
+        facts.last_in_phase[stored(node).get("phase")] = self._world.now
 
     def person_cordoned(self, node, cordoned):
         """A cordon on top of ours changes nothing that anybody could see."""

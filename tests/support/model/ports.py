@@ -229,7 +229,7 @@ class Ports:
         )
 
     def _ask(self, node):
-        return self._world.machines[node.name].host_state(node.marks.state.resumes)
+        return self._world.machines[node.name].host_state(stored(node).get("resumes"))
 
     def _probe(self, name):
         if (machine := self._world.machines[name]).running:
@@ -313,7 +313,9 @@ class Ports:
                 raise Unable("its host refuses")
             machine.take(request)
 
-        await self._send("suspend", machine, node.boot_id, not_after, take, resumes=node.marks.state.resumes)
+        await self._send(
+            "suspend", machine, node.boot_id, not_after, take, resumes=stored(node).get("resumes")
+        )
 
     async def reboot(self, node, not_after):
         machine = self._world.machines[node.name]

@@ -44,16 +44,23 @@ _WEB_LABELS = {"app": "web"}
 _WEB_SELECTOR = Selector((Requirement("app", "In", ("web",)),))
 
 
+def flattened(text):
+    """The fields of a stored state, its request and its history, read without the controller's help."""
+    found = json.loads(text)
+    state = found.get("state", {})
+    return found.get("history", {}) | state.get("request", {}) | state
+
+
 def stored(node):
-    """The state annotation, read without the controller's help."""
-    return json.loads(node.annotations[STATE]) if node and STATE in node.annotations else {}
+    return flattened(node.annotations.get(STATE, "{}") if node else "{}")
 
 
 def phase(node):
-    state = stored(node)
-    return state.get("suspendPhase") or state.get(
-        "phase", "off" if node and POWERED_OFF in node.annotations else "on"
-    )
+    """Whether a node with no operation is up or down is judged from its machine, so both are "on" here."""
+    found = stored(node).get("phase", "on")
+    if found not in ("on", "down"):
+        return found
+    return "off" if node and POWERED_OFF in node.annotations else "on"
 
 
 class World:

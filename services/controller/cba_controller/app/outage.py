@@ -17,7 +17,7 @@ GRACE = 30
 _RECENT = 90
 """Longer than any call's time limit, so that an outage counts as recent when it ends."""
 _UNREACHABLE = "node.kubernetes.io/unreachable"
-_EXPECTED_UP = (Phase.ON, Phase.DRAINING, Phase.DRAINED)
+_EXPECTED_UP = (Phase.DOWN, Phase.DRAINING, Phase.DRAINED)
 
 
 class OutageGrace:

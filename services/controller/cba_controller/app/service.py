@@ -71,6 +71,9 @@ async def run(
     )
 
     async def work() -> None:
+        if not config.dry_run:
+            with suppress(ClusterError):  # This stores our format's version, as any later write would.
+                await cluster.update_state(lambda state: state)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(Publisher(api, tracker).run())
             tasks.create_task(conditions.run())

@@ -138,7 +138,7 @@ class DrainConfig(Section):
     )
 
 
-class Backoff(Section):
+class BackoffConfig(Section):
     """How long a node is left alone after a failure."""
 
     initial: Period = 300
@@ -281,7 +281,7 @@ class Config(Section):
     replacement: ReplacementConfig = Field({}, validate_default=True)
 
     drain: DrainConfig = DrainConfig()
-    backoff: Backoff = Backoff()
+    backoff: BackoffConfig = BackoffConfig()
     wake: WakeConfig = WakeConfig()
     verify_wake: bool = True
 

@@ -6,6 +6,8 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Generic, TypeVar
 
+from msgspec.structs import replace
+
 from cba_controller.kube import state_store
 from cba_controller.kube.cache import Cache
 from cba_controller.kube.client import PAGE_TIMEOUT_S, Api, ApiError, Silence, read_answer
@@ -34,6 +36,7 @@ from cba_controller.model import (
     VolumeAttachment,
     WriteRefused,
 )
+from cba_controller.model.state import STATE_VERSION
 
 _EVICTION_TIMEOUT_S = 30.0
 """The server itself retries for about 10 s before it reports a changed UID."""
@@ -120,7 +123,9 @@ class KubeCluster:
 
     async def update_state(self, change: Callable[[ClusterState], ClusterState]) -> ClusterState:
         async with _in_turn(self._state_lock, "earlier writes of the state", _LONGEST_TURN_WAIT_S):
-            stored = await state_store.update_state(self._api, change, self.check_leading)
+            stored = await state_store.update_state(
+                self._api, lambda state: replace(change(state), version=STATE_VERSION), self.check_leading
+            )
         self._cache.remember_state(stored)
         return stored.state
 

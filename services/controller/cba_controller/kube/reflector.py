@@ -15,6 +15,7 @@ from cba_controller.kube.decode.wire import Wire, parse
 from cba_controller.kube.resources import Resource
 from cba_controller.kube.stores import Store
 from cba_controller.model import ClusterError
+from cba_controller.model.backoff import Backoff
 
 _SHORT_WATCH_S = 0.5
 _ITEMS_PER_YIELD = 50
@@ -71,7 +72,7 @@ class Reflector:
         self._path = self.resource.path(namespace=self.namespace)
         self._query = {"fieldSelector": self.field_selector} if self.field_selector else {}
         self._verb = "list"
-        self._pauses = {"unreachable": 0.0, "refused": 0.0}
+        self._failures = {"unreachable": 0, "refused": 0}
 
     async def run(self) -> None:
         """Lists and watches until it is cancelled."""
@@ -127,7 +128,7 @@ class Reflector:
             if time.monotonic() - started < _SHORT_WATCH_S and self.store.version == version:
                 empty_watches += 1
             else:
-                empty_watches = self._pauses["refused"] = 0
+                empty_watches = self._failures["refused"] = 0
         raise ClusterError("the watch ends as soon as it starts")
 
     async def _watch(self) -> None:
@@ -140,7 +141,7 @@ class Reflector:
         }
         try:
             async with self.api.watch(self._path, query, seconds + self.timings.grace) as lines:
-                self._pauses["unreachable"] = 0
+                self._failures["unreachable"] = 0
                 self._denied = False
                 self._set_available(True)
                 self._report("")
@@ -182,7 +183,7 @@ class Reflector:
         except ClusterError:
             return False
         if absent:
-            self._pauses["refused"] = self.timings.refused_retry
+            self._failures["refused"] = 99  # The longest pause at once, since an add-on seldom comes.
         return absent
 
     def _set_available(self, available: bool) -> None:
@@ -200,5 +201,6 @@ class Reflector:
 
     async def _pause(self, kind: str, longest: float, retry_after: float = 0) -> None:
         """Sleeps for a jittered time that doubles with each failure of this kind, up to `longest`."""
-        self._pauses[kind] = min(max(2 * self._pauses[kind], self.timings.first_retry), longest)
-        await asyncio.sleep(max(self._pauses[kind] * random.uniform(0.8, 1), min(retry_after, longest)))
+        self._failures[kind] += 1
+        pause = Backoff(self.timings.first_retry, longest).after(self._failures[kind])
+        await asyncio.sleep(max(pause * random.uniform(0.8, 1), min(retry_after, longest)))

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from cba_controller.lifecycle.phase import is_adopted, phase_of
-from cba_controller.model import Labels, Node, Phase, Taint
+from cba_controller.lifecycle.phase import UNTOUCHED, is_adopted, phase_of
+from cba_controller.model import Labels, Node, Taint
 from cba_controller.model.constraints import is_device
 
 _LIFECYCLE_TAINTS = frozenset(
@@ -34,18 +34,18 @@ def as_awake(node: Node) -> Node:
     It gets back its capacity, and what programs have changed in its labels and taints since it was drained.
     What people have changed stays.
     """
-    state, awake = node.marks.state, replace(as_uncordoned(node), ready=True)
-    if phase_of(node) is Phase.ON:
+    history, awake = node.history, replace(as_uncordoned(node), ready=True)
+    if phase_of(node) in UNTOUCHED:
         allocatable = {**node.allocatable, **_missing_devices(node)}
         return replace(awake, allocatable=allocatable, labels={**node.labels, **_missing_labels(node)})
     if changed := labels_to_restore(node):
         awake = replace(awake, labels={**node.labels, **changed})
     if is_adopted(node):
         return awake
-    if state.taints is not None and not node.tainted_by_hand:
-        taints = tuple(t for t in awake.taints if t.key in state.taints or not _may_be_a_programs(t.key))
+    if history.taints is not None and not node.tainted_by_hand:
+        taints = tuple(t for t in awake.taints if t.key in history.taints or not _may_be_a_programs(t.key))
         awake = replace(awake, taints=taints)
-    return replace(awake, allocatable=state.capacity or node.allocatable)
+    return replace(awake, allocatable=history.capacity or node.allocatable)
 
 
 def labels_of_programs(node: Node) -> Labels:
@@ -55,19 +55,19 @@ def labels_of_programs(node: Node) -> Labels:
 
 def labels_to_restore(node: Node) -> Labels:
     """Returns the labels of a sleeper that programs have changed or removed, with their old values."""
-    state = node.marks.state
-    if state.taints is None and _KUBEVIRT_SCHEDULABLE in node.labels:
+    history = node.history
+    if history.taints is None and _KUBEVIRT_SCHEDULABLE in node.labels:
         return {_KUBEVIRT_SCHEDULABLE: "true"}  # It went off with no record.
     return {
         key: value
-        for key, value in state.labels.items()
+        for key, value in history.labels.items()
         if node.labels.get(key) != value and _is_a_programs_label(node, key)
     }
 
 
 def edits_to_undo(node: Node) -> int:
     """Returns how many labels and taints the node has that we take for a program's doing while it slept."""
-    before = node.marks.state.taints
+    before = node.history.taints
     hard = (t.key for t in node.taints if t.effect != "PreferNoSchedule" and not _lifts_by_itself(t))
     added = [key for key in hard if before is not None and key not in before and _may_be_a_programs(key)]
     return len(added) + len(labels_to_restore(node))
@@ -82,20 +82,20 @@ def is_initializing(node: Node) -> bool:
 
 def lost_in_resume(node: Node) -> dict[str, int]:
     """Returns the devices that a machine had before its last suspend, and lacks now."""
-    return _missing_devices(node) if node.marks.state.resumed else {}
+    return _missing_devices(node) if node.history.resumed else {}
 
 
 def _missing_devices(node: Node) -> dict[str, int]:
     return {
         resource: amount
-        for resource, amount in node.marks.state.capacity.items()
+        for resource, amount in node.history.capacity.items()
         if is_device(resource) and node.allocatable.get(resource, 0) < amount
     }
 
 
 def _missing_labels(node: Node) -> Labels:
     """Returns the labels that are still absent or false after a boot. Others may have changed for good."""
-    changed = labels_to_restore(node) if node.marks.state.labels else {}
+    changed = labels_to_restore(node) if node.history.labels else {}
     return {key: value for key, value in changed.items() if node.labels.get(key, "false") == "false"}
 
 

@@ -35,7 +35,7 @@ def device_annotations(node: Node, snapshot: Snapshot, config: Config, now: floa
     slices = resources.slices.get(node.name, ())
     if not (slices or keys.DEVICES in node.annotations) or has_newer_format(node):
         return {}
-    up_since = max(node.marks.state.booted_at, node.ready_changed)
+    up_since = max(node.history.booted_at, node.ready_changed)
     is_settled = node.ready and node.marks.off_since is None and now >= up_since + config.wake.device_timeout
     missing = missing_drivers(node, slices)
     stored = stored_devices(node)

@@ -2,8 +2,8 @@
 
 from enum import Enum, auto
 
-from cba_controller.lifecycle.phase import phase_of, phase_since
-from cba_controller.model import HostState, Node, Phase, PowerCapabilities
+from cba_controller.lifecycle.phase import phase_of, request_of
+from cba_controller.model import HostState, Node, Phase, PowerCapabilities, SuspendRequest
 
 _NO_SHUTDOWN_TAKES = 3600
 
@@ -20,26 +20,26 @@ class Prospect(Enum):
 
 def has_rebooted(node: Node) -> bool:
     """Whether the node reports another boot than the one that we told to stop."""
-    stopped = node.marks.state.boot_id
+    stopped = request_of(node).boot_id
     return bool(stopped and node.boot_id) and node.boot_id != stopped
 
 
 def is_suspended(node: Node) -> bool:
     """Whether the boot that the node reports was told to suspend, and is not yet known to be back."""
-    return node.marks.state.resumes is not None and not has_rebooted(node)
+    return isinstance(request_of(node), SuspendRequest) and not has_rebooted(node)
 
 
 def last_slept_in_ram(node: Node) -> bool:
     """Whether the machine is suspended, or last came back by a resume."""
-    return is_suspended(node) if node.marks.off_since is not None else node.marks.state.resumed
+    return is_suspended(node) if node.marks.off_since is not None else node.history.resumed
 
 
 def host_state(node: Node, stopping: bool | None, resumes: int | None) -> HostState:
     """Returns what it means that the node's agent reports these two."""
-    before = node.marks.state.resumes
+    request = request_of(node)
     if stopping:
         return HostState.STOPPING
-    if before is not None and resumes is not None and resumes > before:
+    if isinstance(request, SuspendRequest) and resumes is not None and resumes > request.resumes:
         return HostState.RESUMED
     return HostState.CANNOT_TELL if stopping is None else HostState.RUNNING
 
@@ -47,14 +47,14 @@ def host_state(node: Node, stopping: bool | None, resumes: int | None) -> HostSt
 def seems_up(node: Node, power: PowerCapabilities) -> bool:
     """Whether a node that is marked off shows signs of life, so that it needs no wake."""
     if node.ready and is_suspended(node):
-        return power.answers_though_suspended or node.ready_changed > node.marks.state.ready_changed
+        return power.answers_though_suspended or node.ready_changed > request_of(node).ready_changed
     return node.ready
 
 
 def is_wake_untried(node: Node, power: PowerCapabilities) -> bool:
     """Whether it has had no wake from its present kind of sleep: a boot proves no resume, nor the reverse."""
-    state = node.marks.state
-    return state.wakes is None or (state.wakes and state.resumed != power.suspends)
+    history = node.history
+    return history.wakes is None or (history.wakes and history.resumed != power.suspends)
 
 
 def is_off(node: Node, has_power: bool | None, silent_for: float, settle: float) -> bool:
@@ -73,7 +73,7 @@ def prospect(node: Node, host: HostState, now: float, *, by_agent: bool) -> Pros
     """
     if host is HostState.RESUMED:
         return Prospect.STAYS_ON
-    was_told = is_suspended(node) or (by_agent and bool(node.marks.state.boot_id))
+    was_told = is_suspended(node) or (by_agent and bool(request_of(node).boot_id))
     awaited = was_told and not _is_long_overdue(node, now)
     if host is HostState.STOPPING or (host is HostState.SILENT and awaited):
         return Prospect.STOPPING
@@ -82,35 +82,35 @@ def prospect(node: Node, host: HostState, now: float, *, by_agent: bool) -> Pros
 
 def may_still_stop(node: Node, now: float) -> bool:
     """Whether a node that is back in service may yet obey an earlier shutdown."""
-    return now < node.marks.state.may_stop_until and not node.marks.state.stop_denied
+    return now < node.history.may_stop_until and not node.history.stop_denied
 
 
 def stopped_late(node: Node, now: float) -> bool:
     """Whether a node that we gave back after a shutdown request has died of that request after all."""
     # `ready_changed` is by the cluster's clock, which may be ahead of ours.
     died_at = min(node.ready_changed, now)
-    return not node.ready and not node.cordoned and 0 < died_at <= node.marks.state.may_stop_until
+    return not node.ready and not node.cordoned and 0 < died_at <= node.history.may_stop_until
 
 
 def is_back(node: Node, now: float) -> bool:
     """Whether a node that is marked off runs again. Ready alone is no proof: it lingers after a shutdown."""
-    state, phase = node.marks.state, phase_of(node)
+    request, phase = request_of(node), phase_of(node)
     if not node.ready:
         return False
-    if now <= state.not_after:
+    if now <= request.not_after:
         # Our request may yet reach this boot, so only a boot that we asked for counts.
         return phase is Phase.WAKING and has_rebooted(node)
     if is_suspended(node):
-        return node.ready_changed > state.ready_changed or _is_long_overdue(node, now)
+        return node.ready_changed > request.ready_changed or _is_long_overdue(node, now)
     if has_rebooted(node) or phase is not Phase.STOPPING:
         return True
-    marked = max(phase_since(node), state.ready_changed)
+    marked = max(node.state.since, request.ready_changed)
     return marked == 0 or node.ready_changed > marked
 
 
 def _is_long_overdue(node: Node, now: float) -> bool:
     """Whether our request is so old that it can no longer take effect."""
-    return now >= (node.marks.state.not_after or node.marks.off_since or 0) + _NO_SHUTDOWN_TAKES
+    return now >= (request_of(node).not_after or node.marks.off_since or 0) + _NO_SHUTDOWN_TAKES
 
 
 AGENTS_START_WITHIN = 60
@@ -118,4 +118,4 @@ AGENTS_START_WITHIN = 60
 
 def is_agent_starting(node: Node, power: PowerCapabilities, now: float) -> bool:
     """Whether the node's power-off agent is silent only because its machine has just come up."""
-    return power.agent_silent and node.ready and now <= node.marks.state.booted_at + AGENTS_START_WITHIN
+    return power.agent_silent and node.ready and now <= node.history.booted_at + AGENTS_START_WITHIN

@@ -4,13 +4,20 @@ from enum import Enum, auto
 
 from cba_controller.config.schema import Config
 from cba_controller.lifecycle import evidence, scope, transitions
-from cba_controller.lifecycle.phase import MARKED_OFF, phase_of
-from cba_controller.model import Hold, Node, NodePatch, Phase, Trigger, keys
+from cba_controller.lifecycle.phase import (
+    MARKED_OFF,
+    UNTOUCHED,
+    awaits_test_wake,
+    drained_for,
+    phase_of,
+    wait_of,
+)
+from cba_controller.model import DrainTrigger, Hold, Node, NodePatch, Phase, keys
 
-_ORDERED_BY: dict[Hold | None, Trigger] = {
-    Hold.OFF: Trigger.HOLD,
-    Hold.DRAIN: Trigger.DRAIN,
-    Hold.CYCLE: Trigger.TEST,
+_ORDERED_BY: dict[Hold | None, DrainTrigger] = {
+    Hold.OFF: DrainTrigger.HOLD,
+    Hold.DRAIN: DrainTrigger.DRAIN,
+    Hold.CYCLE: DrainTrigger.TEST,
 }
 
 
@@ -48,13 +55,16 @@ class ReleaseStep(Enum):
 
 def activity_of(node: Node) -> Activity:
     """Returns whether the node is at rest, and how, or in the middle of an operation."""
-    at_rest = {Phase.ON: Activity.IN_SERVICE, Phase.OFF: Activity.ASLEEP, Phase.FAILED: Activity.SET_ASIDE}
+    at_rest = dict.fromkeys(UNTOUCHED, Activity.IN_SERVICE) | {
+        Phase.OFF: Activity.ASLEEP,
+        Phase.FAILED: Activity.SET_ASIDE,
+    }
     return at_rest.get(phase_of(node), Activity.IN_OPERATION)
 
 
-def trigger_for(node: Node, now: float) -> Trigger:
+def trigger_for(node: Node, now: float) -> DrainTrigger:
     """Returns why this node would be drained: on an operator's order, or else for being idle."""
-    return _ORDERED_BY.get(node.marks.hold_at(now), Trigger.IDLE)
+    return _ORDERED_BY.get(node.marks.hold_at(now), DrainTrigger.IDLE)
 
 
 def has_open_wake_order(node: Node, now: float) -> bool:
@@ -64,7 +74,7 @@ def has_open_wake_order(node: Node, now: float) -> bool:
     a guess. Nor does one that reads as `on` only because it is malformed.
     """
     marks = node.marks
-    is_new = marks.hold_at(now) is Hold.ON and marks.state.hold_seen != marks.hold_id
+    is_new = marks.hold_at(now) is Hold.ON and node.history.hold_seen != marks.hold_id
     return is_new and not marks.problems and not evidence.stopped_late(node, now)
 
 
@@ -85,24 +95,26 @@ def hold_outcome(hold: Hold | None, hold_id: str, before: Node, node: Node, now:
         return _cycle_outcome(before, node)
     if node.marks.hold_id != hold_id:
         return HoldOutcome.OVERRIDDEN
-    phase, state = phase_of(node), node.marks.state
+    phase, history = phase_of(node), node.history
     if hold is None:
-        held_drained = phase is Phase.DRAINED or (phase is Phase.DRAINING and state.cause is Trigger.DRAIN)
+        held_drained = phase is Phase.DRAINED or (
+            phase is Phase.DRAINING and drained_for(node) is DrainTrigger.DRAIN
+        )
         return None if held_drained else HoldOutcome.FULFILLED
     failed_earlier = phase is Phase.FAILED and not _failed_since(before, node)
     is_down = not node.ready or (phase is Phase.OFF and evidence.is_suspended(node))
     reached = {
-        Hold.ON: phase is Phase.ON and node.ready,
+        Hold.ON: phase is Phase.ON,
         Hold.DRAIN: phase in (Phase.DRAINED, Phase.OFF),
-        Hold.OFF: is_down and (failed_earlier or (phase is Phase.OFF and not state.test_wake)),
+        Hold.OFF: is_down and (failed_earlier or (phase is Phase.OFF and not awaits_test_wake(node))),
     }
     if reached.get(hold):
         return HoldOutcome.FULFILLED
-    tried = state.hold_seen == hold_id and state.woken_at != before.marks.state.woken_at
-    if hold is Hold.ON and phase is Phase.ON and tried and state.failure:
+    tried = history.hold_seen == hold_id and history.woken_at != before.history.woken_at
+    if hold is Hold.ON and phase in UNTOUCHED and tried and history.failure:
         return HoldOutcome.WAKE_FAILED
-    if phase is Phase.FAILED and state.backoff_until:
-        if hold is Hold.ON and state.hold_seen == hold_id:
+    if phase is Phase.FAILED and history.backoff_until:
+        if hold is Hold.ON and history.hold_seen == hold_id:
             return HoldOutcome.WAKE_FAILED
         if hold is not Hold.ON and not failed_earlier:
             return HoldOutcome.OPERATION_FAILED
@@ -110,19 +122,19 @@ def hold_outcome(hold: Hold | None, hold_id: str, before: Node, node: Node, now:
 
 
 def _cycle_outcome(before: Node, node: Node) -> HoldOutcome | None:
-    phase, state = phase_of(node), node.marks.state
-    woke = state.wakes and not state.failure and state.booted_at > before.marks.state.booted_at
+    phase, history = phase_of(node), node.history
+    woke = history.wakes and not history.failure and history.booted_at > before.history.booted_at
     if woke:  # An unneeded machine may already be on its way back to sleep.
         return HoldOutcome.FULFILLED
-    return HoldOutcome.CYCLE_FAILED if phase in (Phase.ON, Phase.FAILED) else None
+    return HoldOutcome.CYCLE_FAILED if phase in (*UNTOUCHED, Phase.FAILED) else None
 
 
 def release_step(before: Node, node: Node, now: float, *, controller_acts: bool) -> ReleaseStep:
     """Returns what a release can do about the node now. `before` is the node as the release found it."""
     if node.marks.newer_format:
         return ReleaseStep.NEWER_FORMAT
-    if phase_of(node) is Phase.ON:
-        return ReleaseStep.MAY_STILL_STOP if now < node.marks.state.may_stop_until else ReleaseStep.UNMARK
+    if phase_of(node) in UNTOUCHED:
+        return ReleaseStep.MAY_STILL_STOP if now < node.history.may_stop_until else ReleaseStep.UNMARK
     if not controller_acts and _needs_only_uncordoning(node, now):
         return ReleaseStep.UNMARK
     return ReleaseStep.WAKE_FAILED if _failed_since(before, node) else ReleaseStep.WAIT
@@ -146,7 +158,7 @@ def unmarking(node: Node, mac_key: str) -> NodePatch:
     return NodePatch(
         labels={keys.ASLEEP_LABEL: None} if has_our_label else {},
         annotations={key: None for key in ours if key in node.annotations and key != keys.MAC_OVERRIDE},
-        cordoned=None if phase_of(node) is Phase.ON else False,
+        cordoned=None if phase_of(node) in UNTOUCHED else False,
         taints=transitions.without_surplus_taints(node),
     )
 
@@ -156,9 +168,9 @@ def _needs_only_uncordoning(node: Node, now: float) -> bool:
     phase = phase_of(node)
     if phase in MARKED_OFF:
         return evidence.is_back(node, now)
-    still_waits = node.marks.state.awaiting is not None
+    still_waits = wait_of(node) is not None
     return phase is not Phase.REPLACING or still_waits or (node.ready and evidence.has_rebooted(node))
 
 
 def _failed_since(before: Node, node: Node) -> bool:
-    return phase_of(node) is Phase.FAILED and node.marks.state.since != before.marks.state.since
+    return phase_of(node) is Phase.FAILED and node.state.since != before.state.since

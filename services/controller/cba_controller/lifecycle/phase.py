@@ -1,8 +1,11 @@
 """The phase that a node is in, and what follows from it."""
 
-from cba_controller.model import Action, ActionKind, Node, Phase
+from cba_controller.model import Action, ActionKind, DrainTrigger, Node, Phase, Wait
+from cba_controller.model import node_state as states
 
-MARKED_OFF = frozenset({Phase.STOPPING, Phase.OFF, Phase.WAKING, Phase.FAILED})
+UNTOUCHED = (Phase.ON, Phase.DOWN)
+"""The phases in which no operation of ours has cordoned the node."""
+MARKED_OFF = (Phase.STOPPING, Phase.OFF, Phase.WAKING, Phase.FAILED)
 """The phases in which a node bears the `was-powered-off` annotation."""
 _BEGUN = {
     (ActionKind.POWER_OFF, Phase.ON): Phase.DRAINING,
@@ -14,36 +17,59 @@ _BEGUN = {
 
 def phase_of(node: Node, operation: Action | None = None) -> Phase:
     """Returns the node's phase, counting a running `operation` that has yet to write it."""
-    phase = node.marks.state.phase
-    if is_adopted(node):
-        phase = Phase.STOPPING if node.ready else Phase.OFF
+    phase = node.state.phase
     return _BEGUN.get((operation.verb, phase), phase) if operation else phase
 
 
 def is_adopted(node: Node) -> bool:
     """Whether someone else, such as the Go program, marked it off, so that we have no record of that."""
-    return node.marks.off_since is not None and node.marks.state.phase is Phase.ON
+    return node.marks.off_since is not None and node.marks.stored.phase in UNTOUCHED
 
 
-def phase_since(node: Node) -> float:
-    """Returns when the node entered its phase, or 0 if that is unknown."""
-    return node.marks.off_since or 0 if is_adopted(node) else node.marks.state.since
+def drained_for(node: Node) -> DrainTrigger | None:
+    """Returns why the node is being drained, or has gone off."""
+    if isinstance(state := node.state, states.Draining | states.Stopping | states.Asleep):
+        return state.cause
+    return DrainTrigger.REPLACEMENT if state.phase is Phase.REPLACING else None
+
+
+def wait_of(node: Node) -> Wait | None:
+    """Returns what a cordoned node waits for before its first eviction."""
+    return state.awaiting if isinstance(state := node.state, states.BeingEmptied) else None
+
+
+def request_of(node: Node) -> states.StopRequest:
+    """Returns the request by which the machine was told to stop. It is empty if there was none."""
+    state = node.state
+    return state.request if isinstance(state, states.MarkedOff | states.Replacing) else states.NO_REQUEST
+
+
+def awaits_test_wake(node: Node) -> bool:
+    """Whether its power-off is followed by a test wake, which has yet to bring it back."""
+    return isinstance(state := node.state, states.Draining | states.MarkedOff) and state.test_wake
+
+
+def hold_begun(node: Node) -> str:
+    """Returns the hold for which a node that is down is being woken."""
+    return stored.hold_begun if isinstance(stored := node.marks.stored, states.Down) else ""
 
 
 def last_power_change(node: Node) -> float:
     """Returns when we last switched the node off or on, or saw it boot."""
-    state = node.marks.state
-    return state.since if state.phase in (Phase.STOPPING, Phase.OFF, Phase.WAKING) else state.booted_at
+    stored = node.marks.stored
+    return (
+        stored.since if stored.phase in (Phase.STOPPING, Phase.OFF, Phase.WAKING) else node.history.booted_at
+    )
 
 
 def uses_slot(node: Node) -> bool:
     """Whether a drain or shutdown of ours is recorded on it, which `maxConcurrentPowerOffs` limits."""
-    return node.marks.state.phase in (Phase.DRAINING, Phase.STOPPING)
+    return node.marks.stored.phase in (Phase.DRAINING, Phase.STOPPING)
 
 
 def has_failed_before(node: Node) -> bool:
     """Whether a node that is marked off has failed to stop or wake since it was last in service."""
-    return node.marks.state.failures > 0 and not is_adopted(node)
+    return node.history.failures > 0 and not is_adopted(node)
 
 
 def is_asleep_on_purpose(node: Node) -> bool:

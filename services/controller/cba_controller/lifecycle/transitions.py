@@ -1,22 +1,37 @@
-"""The allowed changes of phase. Each function returns the one patch that makes its change."""
+"""The only writes of a node's stored state. Each function returns the one patch that makes its change."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from cba_controller.config.schema import Config
 from cba_controller.lifecycle.awake import labels_of_programs, lost_in_resume
 from cba_controller.lifecycle.evidence import Prospect, has_rebooted, is_suspended
-from cba_controller.lifecycle.phase import phase_of
-from cba_controller.lifecycle.ready_time import measured_until
+from cba_controller.lifecycle.phase import UNTOUCHED, awaits_test_wake, drained_for, is_adopted, request_of
+from cba_controller.lifecycle.ready_time import with_ready_time
 from cba_controller.lifecycle.scope import is_on_aws
 from cba_controller.lifecycle.waits import is_patient
-from cba_controller.model import Hold, Node, NodePatch, Phase, Taint, Trigger, Wait, keys
+from cba_controller.model import (
+    DrainTrigger,
+    Hold,
+    Node,
+    NodePatch,
+    Phase,
+    Taint,
+    Wait,
+    WakeTrigger,
+    codec,
+    keys,
+)
+from cba_controller.model import node_state as states
+from cba_controller.model.backoff import Backoff
+from cba_controller.model.node_state import History, NodeState, ShutdownRequest, StopRequest, SuspendRequest
 from cba_controller.model.times import format_time
 
 NEXT: dict[Phase, set[Phase]] = {
     Phase.ON: {Phase.DRAINING, Phase.REPLACING, Phase.OFF},
+    Phase.DOWN: {Phase.REPLACING, Phase.OFF},
     Phase.DRAINING: {Phase.ON, Phase.DRAINED, Phase.STOPPING},
     Phase.DRAINED: {Phase.ON},
     Phase.STOPPING: {Phase.ON, Phase.OFF, Phase.FAILED},
@@ -30,39 +45,45 @@ REQUEST_WINDOW = 20
 SLOWEST_SHUTDOWN = 300
 """A node that is Ready again in the same boot may have been only out of reach, and still be shutting down."""
 SURPLUS = Taint(keys.SURPLUS_TAINT, "PreferNoSchedule")
-_NO_FAILURES: dict[str, Any] = {"failures": 0, "backoff_until": 0, "failure": "", "stop_failed": False}
-_NOT_WOKEN: dict[str, Any] = {"woken_for": "", "woken_for_test": False}
-_Annotations = dict[str, str | None]
+_Annotations = Mapping[str, str | None]
 
 
 def draining(
-    node: Node, now: float, trigger: Trigger, *, test_wake: bool, learned: Mapping[str, str | None]
+    node: Node, now: float, trigger: DrainTrigger, *, test_wake: bool, learned: _Annotations
 ) -> NodePatch:
     """Cordons the node, and stores what a wake will need. A test uses up the hold that ordered it."""
-    annotations: _Annotations = dict(learned)
-    if trigger is Trigger.TEST:
-        annotations |= dict.fromkeys(keys.HOLD_KEYS)
-    changes: dict[str, Any] = {"cause": trigger, "test_wake": test_wake}
-    changes |= {"labels": labels_of_programs(node), "taints": tuple(t.key for t in node.taints)}
-    if is_patient(node, trigger):
-        changes["awaiting"] = Wait.BINDINGS
-    return _move(node, Phase.DRAINING, now, annotations, cordoned=True, **changes)
+    wait = Wait.BINDINGS if is_patient(node, trigger) else None
+    state = states.Draining(since=now, cause=trigger, test_wake=test_wake, awaiting=wait)
+    history = replace(node.history, labels=labels_of_programs(node), taints=tuple(t.key for t in node.taints))
+    used_up = keys.HOLD_KEYS if trigger is DrainTrigger.TEST else ()
+    return _move(node, state, history, {**learned, **dict.fromkeys(used_up)}, cordoned=True)
 
 
 def awaiting(node: Node, now: float, wait: Wait | None) -> NodePatch:
     """Records what a cordoned node waits for next. None means that its evictions begin."""
-    return amended(node, awaiting=wait, awaiting_since=now)
+    state = node.state
+    assert isinstance(state, states.Draining | states.Replacing)
+    return _stay(node, state=structs.replace(state, awaiting=wait, awaiting_since=now))
 
 
 def drained(node: Node, now: float) -> NodePatch:
     """Records that a node under `cba drain` is empty."""
-    return _move(node, Phase.DRAINED, now, failures=0, failure="")
+    return _move(node, states.Drained(since=now), replace(node.history, failures=0, failure=""))
 
 
 def replacing(node: Node, now: float) -> NodePatch:
     """Cordons the node for its replacement."""
-    changes: dict[str, Any] = {"cause": Trigger.REPLACEMENT, "awaiting": Wait.BINDINGS}
-    return _move(node, Phase.REPLACING, now, cordoned=True, boot_id=node.boot_id, **changes)
+    state = states.Replacing(since=now, awaiting=Wait.BINDINGS, request=ShutdownRequest(boot_id=node.boot_id))
+    return _move(node, state, node.history, cordoned=True)
+
+
+def told_to_end(node: Node, boot_id: str, not_after: float) -> NodePatch:
+    """Records, ahead of it, a reboot or a termination that is valid until `not_after`."""
+    state = node.state
+    assert isinstance(state, states.Replacing)
+    return _stay(
+        node, state=structs.replace(state, request=ShutdownRequest(boot_id=boot_id, not_after=not_after))
+    )
 
 
 def stopping(node: Node, now: float, not_after: float, *, resumes: int | None = None) -> NodePatch:
@@ -70,76 +91,90 @@ def stopping(node: Node, now: float, not_after: float, *, resumes: int | None = 
 
     With `resumes`, its agent's count, the request is a suspend.
     """
-    boot: dict[str, Any] = {"boot_id": node.boot_id, "ready_changed": node.ready_changed, "resumes": resumes}
+    request = _request(node.boot_id, node.ready_changed, not_after, resumes)
+    state = states.Stopping(
+        since=now, cause=drained_for(node), request=request, test_wake=awaits_test_wake(node)
+    )
     capacity = {**node.allocatable, **lost_in_resume(node)}  # A boot brings those back.
-    mark: _Annotations = {keys.POWERED_OFF: format_time(now)}
-    return _move(node, Phase.STOPPING, now, mark, not_after=not_after, capacity=capacity, **boot)
+    return _move(node, state, replace(node.history, capacity=capacity), {keys.POWERED_OFF: format_time(now)})
+
+
+def cutting_power(node: Node, now: float, not_after: float) -> NodePatch:
+    """Begins the wait for a machine to stop anew, ahead of a hard off that is valid until `not_after`."""
+    state = node.state
+    assert isinstance(state, states.Stopping)
+    request = structs.replace(state.request, not_after=not_after)
+    return _stay(node, state=structs.replace(state, since=now, request=request))
 
 
 def off(node: Node, now: float, *, answered: bool = False) -> NodePatch:
     """Records that it is off or suspended. `answered` means that our request is no longer on its way."""
-    state, since = node.marks.state, node.marks.off_since
-    mark: _Annotations = {keys.POWERED_OFF: format_time(now if since is None else since)}
-    changes = _NO_FAILURES | {"boot_id": state.boot_id or node.boot_id, "may_stop_until": 0}
-    if is_suspended(node):
-        changes["ready_changed"] = node.ready_changed
-    return _move(
-        node, Phase.OFF, now, mark, cordoned=True, not_after=0 if answered else state.not_after, **changes
+    sent, since = request_of(node), node.marks.off_since
+    request = structs.replace(
+        sent,
+        boot_id=sent.boot_id or node.boot_id,
+        ready_changed=node.ready_changed if is_suspended(node) else sent.ready_changed,
+        not_after=0 if answered else sent.not_after,
     )
+    state = states.Asleep(
+        since=now, cause=drained_for(node), request=request, test_wake=awaits_test_wake(node)
+    )
+    mark = {keys.POWERED_OFF: format_time(now if since is None else since)}
+    return _move(node, state, replace(_without_failures(node.history), may_stop_until=0), mark, cordoned=True)
 
 
-def waking(node: Node, now: float, trigger: Trigger, why: str = "") -> NodePatch:
-    """Records a wake, ahead of its first request."""
-    state = node.marks.state
-    return _move(
-        node,
-        Phase.WAKING,
-        now,
-        cause=trigger,
-        woken_at=now,
+def waking(node: Node, now: float, trigger: WakeTrigger | None, why: str = "") -> NodePatch:
+    """Records a wake, ahead of its first request. A node that is down stays so, and keeps its cordon."""
+    history, hold = replace(node.history, woken_at=now, woken_by=trigger), node.marks.hold_id
+    if node.state.phase is Phase.DOWN:
+        return _stay(node, history, states.Down(since=node.state.since, hold_begun=hold))
+    sent = request_of(node)
+    resumes = sent.resumes if isinstance(sent, SuspendRequest) and is_suspended(node) else None
+    request = _request(node.boot_id, sent.ready_changed, sent.not_after, resumes)
+    history = replace(
+        history,
         woken_for=why,
-        woken_for_rollout=trigger is Trigger.ROLLOUT,
-        woken_for_test=trigger is Trigger.TEST,
-        boot_id=node.boot_id,
-        resumes=state.resumes if is_suspended(node) else None,
-        capacity=node.allocatable if state.phase is Phase.ON else state.capacity,
-        failures=state.failures if state.phase is Phase.FAILED else 0,
-        hold_seen=node.marks.hold_id if node.marks.hold is Hold.ON else "",
+        capacity=node.allocatable if is_adopted(node) else history.capacity,
+        failures=history.failures if node.state.phase is Phase.FAILED else 0,
+        hold_seen=hold if node.marks.hold is Hold.ON else "",
+    )
+    return _move(node, states.Waking(since=now, request=request, test_wake=awaits_test_wake(node)), history)
+
+
+def wake_of_down_node_ended(node: Node, now: float, hold: str, failure: str) -> NodePatch:
+    """Records that the `on` hold has had its wake, and how that went."""
+    history = replace(node.history, hold_seen=hold, failure=failure, failures=0, backoff_until=0)
+    return _stay(
+        node, history if failure else replace(history, booted_at=now), states.On(since=node.state.since)
     )
 
 
 def wake_unsent(node: Node, now: float) -> NodePatch:
     """Takes back a wake for which no request could be sent. The machine is not blamed."""
-    if node.marks.state.failures:
-        return _move(node, Phase.FAILED, now, backoff_until=0)
-    return _move(node, Phase.OFF, node.marks.off_since or 0)
+    request, test_wake = request_of(node), awaits_test_wake(node)
+    if node.history.failures:
+        failed = states.Failed(since=now, request=request, test_wake=test_wake)
+        return _move(node, failed, replace(node.history, backoff_until=0))
+    return _move(
+        node,
+        states.Asleep(since=node.marks.off_since or 0, request=request, test_wake=test_wake),
+        node.history,
+    )
 
 
 def set_aside(node: Node, now: float, config: Config, failure: str) -> NodePatch:
     """Gives up on a machine that did not wake, or hung in its shutdown, until `wake.retryAfter`."""
-    state = node.marks.state
-    patch = _move(
-        node,
-        Phase.FAILED,
-        now,
-        wakes=False if state.phase is Phase.WAKING else state.wakes,
-        failures=state.failures + 1,
+    before, phase = node.history, node.marks.stored.phase
+    history = replace(
+        before,
+        wakes=False if phase is Phase.WAKING else before.wakes,
+        failures=before.failures + 1,
         backoff_until=now + config.wake.retry_after,
         failure=failure,
-        stop_failed=state.stop_failed or state.phase is Phase.STOPPING,
+        stop_failed=before.stop_failed or phase is Phase.STOPPING,
     )
-    return suspend_failed(patch, failure) if is_suspended(node) else patch
-
-
-def stop_failed(patch: NodePatch, node: Node) -> NodePatch:
-    """Adds to a patch the record that the machine's shutdown or suspend has failed."""
-    state = amended(patch.applied_to(node), stop_failed=True).annotations
-    return replace(patch, annotations={**patch.annotations, **state})
-
-
-def suspend_failed(patch: NodePatch, why: str) -> NodePatch:
-    """Adds to a patch the mark by which the machine is powered off in future, and not suspended."""
-    return replace(patch, annotations={**patch.annotations, keys.SUSPEND_FAILED: why})
+    state = states.Failed(since=now, request=request_of(node), test_wake=awaits_test_wake(node))
+    return _move(node, state, history, {keys.SUSPEND_FAILED: failure} if is_suspended(node) else {})
 
 
 def booted(node: Node, now: float, config: Config, *, slept: bool = True) -> NodePatch:
@@ -147,70 +182,83 @@ def booted(node: Node, now: float, config: Config, *, slept: bool = True) -> Nod
 
     `slept` is False for a machine that turns out never to have suspended, which proves no wake.
     """
-    state, woken = node.marks.state, slept and phase_of(node) is Phase.WAKING
-    changes: dict[str, Any] = (
-        {"wakes": True, **_NO_FAILURES} if woken else {"backoff_until": 0, "failures": 0, **_NOT_WOKEN}
+    request, resumed = request_of(node), is_suspended(node)
+    history = replace(
+        node.history, booted_at=now, may_stop_until=0, resumed=resumed if slept else node.history.resumed
     )
-    if woken:
-        changes |= measured_until(node, now, resumed=is_suspended(node))
-    if slept:
-        changes["resumed"] = is_suspended(node)
-    if not woken and state.resumes is not None and state.wakes is False and has_rebooted(node):
-        changes["wakes"] = (
-            None  # It had to be restarted, so the fault was in its resume and not in its way on.
-        )
-    if state.boot_id and not has_rebooted(node) and not is_suspended(node):
-        changes |= {"may_stop_until": now + SLOWEST_SHUTDOWN, "stop_denied": False}
+    if slept and node.state.phase is Phase.WAKING:
+        history = replace(with_ready_time(_without_failures(history), now), wakes=True)
     else:
-        changes["may_stop_until"] = 0
+        history = replace(history, backoff_until=0, failures=0, woken_by=None, woken_for="")
+        if isinstance(request, SuspendRequest) and history.wakes is False and has_rebooted(node):
+            history = replace(history, wakes=None)  # The fault was in its resume, and not in its way on.
+    if request.boot_id and not has_rebooted(node) and not resumed:
+        history = replace(history, may_stop_until=now + SLOWEST_SHUTDOWN, stop_denied=False)
     fulfilled = has_rebooted(node) and not is_on_aws(node, config)
-    return _in_service(node, now, {keys.REPLACE: None} if fulfilled else {}, booted_at=now, **changes)
+    return _in_service(node, now, history, {keys.REPLACE: None} if fulfilled else {})
 
 
 def replaced(node: Node, now: float) -> NodePatch:
     """Returns a node to service after its replacement, and removes the request."""
-    return _in_service(
-        node, now, {keys.REPLACE: None}, booted_at=now, resumed=False, **_NOT_WOKEN, **_NO_FAILURES
+    history = replace(
+        _without_failures(node.history), booted_at=now, resumed=False, woken_by=None, woken_for=""
     )
+    return _in_service(node, now, history, {keys.REPLACE: None})
 
 
 def called_off(node: Node, now: float) -> NodePatch:
     """Returns a node to service, with no back-off."""
-    return _in_service(node, now, {})
+    return _in_service(node, now, node.history, {})
 
 
 def backed_off(
-    node: Node, now: float, config: Config, failure: str, prospect: Prospect | None = None
+    node: Node,
+    now: float,
+    config: Config,
+    failure: str,
+    prospect: Prospect | None = None,
+    *,
+    stop_failed: bool = False,
 ) -> NodePatch:
     """Returns a node to service after a failure, and leaves it alone for twice as long each time.
 
     `prospect` is given if a shutdown or reboot may have reached it.
     """
-    failures, phase = node.marks.state.failures + 1, phase_of(node)
-    cooldown = config.cooldown_time(suspends=is_suspended(node)) if phase is Phase.STOPPING else 0
-    pause = max(backoff_pause(failures, config), cooldown)
-    changes: dict[str, Any] = {"failures": failures, "backoff_until": now + pause, "failure": failure}
-    if phase is Phase.ON:
-        return amended(node, **changes)
-    if phase is Phase.STOPPING and has_rebooted(node):
-        changes["booted_at"] = now
+    failures, was_stopping = node.history.failures + 1, node.state.phase is Phase.STOPPING
+    cooldown = config.cooldown_time(suspends=is_suspended(node)) if was_stopping else 0
+    until = now + max(backoff_pause(failures, config), cooldown)
+    history = replace(node.history, failures=failures, backoff_until=until, failure=failure)
+    history = replace(history, stop_failed=True) if stop_failed else history
+    if node.state.phase in UNTOUCHED:
+        return _stay(node, history)
+    if was_stopping and has_rebooted(node):
+        history = replace(history, booted_at=now)
     if prospect:
-        changes |= {"may_stop_until": now + pause, "stop_denied": prospect is Prospect.STAYS_ON}
-    return _in_service(node, now, {}, **changes)
+        history = replace(history, may_stop_until=until, stop_denied=prospect is Prospect.STAYS_ON)
+    return _in_service(node, now, history, {})
 
 
 def backoff_pause(failures: int, config: Config) -> float:
     """Returns for how long a node in service is left alone after so many failures in a row."""
-    backoff = config.backoff
-    return float(
-        min(backoff.initial * 2 ** min(max(failures - 1, 0), 20), max(backoff.maximum, backoff.initial))
+    return Backoff(config.backoff.initial, max(config.backoff.maximum, config.backoff.initial)).after(
+        failures
     )
 
 
-def amended(node: Node, **changes: Any) -> NodePatch:
-    """Changes the stored state without leaving the phase."""
-    state = replace(node.marks.state, **changes)
-    return NodePatch(annotations={keys.STATE: state.encode(ready=node.ready)})
+def hold_seen(node: Node, hold: str) -> NodePatch:
+    """Records that an `on` hold has cleared the node's back-off, or with no `hold`, that it has ended."""
+    history = replace(node.history, hold_seen=hold)
+    history = replace(history, backoff_until=0, failures=0) if hold else history
+    return _stay(node, history, node.state if node.state.phase is Phase.ON else None)
+
+
+def still_getting_ready(node: Node, now: float) -> NodePatch:
+    """Records that a machine which we woke has taken until now, and is still waiting for its devices."""
+    return _stay(node, with_ready_time(node.history, now))
+
+
+def in_todays_format(node: Node) -> NodePatch:
+    return _stay(node)
 
 
 def without_surplus_taints(node: Node) -> tuple[Taint, ...] | None:
@@ -219,33 +267,52 @@ def without_surplus_taints(node: Node) -> tuple[Taint, ...] | None:
     return others if len(others) < len(node.taints) else None
 
 
-def _in_service(node: Node, now: float, annotations: _Annotations, **changes: Any) -> NodePatch:
-    changes |= {"boot_id": "", "ready_changed": 0, "not_after": 0, "test_wake": False, "resumes": None}
-    return _move(node, Phase.ON, now, {**annotations, keys.POWERED_OFF: None}, cordoned=False, **changes)
+def _request(boot_id: str, ready_changed: float, not_after: float, resumes: int | None) -> StopRequest:
+    if resumes is None:
+        return ShutdownRequest(boot_id=boot_id, ready_changed=ready_changed, not_after=not_after)
+    return SuspendRequest(resumes, boot_id=boot_id, ready_changed=ready_changed, not_after=not_after)
+
+
+def _without_failures(history: History) -> History:
+    return replace(history, failures=0, backoff_until=0, failure="", stop_failed=False)
+
+
+def _in_service(node: Node, now: float, history: History, annotations: _Annotations) -> NodePatch:
+    patch = _move(
+        node, states.On(since=now), history, {**annotations, keys.POWERED_OFF: None}, cordoned=False
+    )
+    if history.may_stop_until not in (0, node.history.may_stop_until) and not history.stop_denied:
+        # The scheduler would otherwise prefer it, as the emptiest node.
+        return structs.replace(
+            patch, taints=(*(node.taints if patch.taints is None else patch.taints), SURPLUS)
+        )
+    return patch
+
+
+def _stay(node: Node, history: History | None = None, state: NodeState | None = None) -> NodePatch:
+    return NodePatch(
+        annotations={keys.STATE: codec.encode(state or node.marks.stored, history or node.history)}
+    )
 
 
 def _move(
     node: Node,
-    phase: Phase,
-    now: float,
+    state: NodeState,
+    history: History,
     annotations: _Annotations | None = None,
     cordoned: bool | None = None,
-    **changes: Any,
 ) -> NodePatch:
-    if phase not in NEXT[phase_of(node)]:
-        raise ValueError(f"{node.name} cannot go from {phase_of(node)} to {phase}")
+    if state.phase not in NEXT[node.state.phase]:
+        raise ValueError(f"{node.name} cannot go from {node.state.phase} to {state.phase}")
     # The label keeps sleepers out of the count by which Kubernetes decides that a zone is failing.
-    asleep = phase in (Phase.STOPPING, Phase.OFF) or (phase is Phase.WAKING and not changes["failures"])
+    asleep = state.phase in (Phase.STOPPING, Phase.OFF) or (
+        state.phase is Phase.WAKING and not history.failures
+    )
     label = node.labels.get(keys.ASLEEP_LABEL)
     labels: dict[str, str | None] = {}
     if asleep and label is None:
         labels[keys.ASLEEP_LABEL] = keys.ASLEEP_LABEL_VALUE
     elif not asleep and label == keys.ASLEEP_LABEL_VALUE:
         labels[keys.ASLEEP_LABEL] = None
-    changes = {"awaiting": None, "awaiting_since": 0} | changes
-    state = amended(node, phase=phase, since=now, **changes).annotations
-    taints = without_surplus_taints(node)
-    if phase is Phase.ON and changes.get("may_stop_until") and not changes["stop_denied"]:
-        # The scheduler would otherwise prefer it, as the emptiest node.
-        taints = (*(node.taints if taints is None else taints), SURPLUS)
-    return NodePatch(labels, {**(annotations or {}), **state}, cordoned, taints)
+    stored = {**(annotations or {}), keys.STATE: codec.encode(state, history)}
+    return NodePatch(labels, stored, cordoned, without_surplus_taints(node))

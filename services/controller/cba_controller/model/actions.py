@@ -4,9 +4,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from cba_controller.model.node_state import Trigger
 from cba_controller.model.patch import NodePatch
 from cba_controller.model.records import Node
+from cba_controller.model.triggers import DrainTrigger, WakeTrigger
 
 
 class ActionKind(StrEnum):
@@ -31,7 +31,7 @@ class Action(Struct, frozen=True):
     verb: ActionKind
     node: str = ""
     why: str = ""
-    cause: Trigger = Trigger.NONE
+    cause: DrainTrigger | WakeTrigger | None = None
     patch: NodePatch | None = None
     """Set if the action is a single write, which is made only if the Node is still at `version`."""
     version: str = ""

@@ -34,6 +34,7 @@ HELD_OFF = Finding(Reason.HELD, "it is held off; `cba auto {node}` lets it wake 
 HELD_DRAINED = Finding(Reason.HELD, "it is held drained; `cba auto {node}` returns it to service")
 HOLD_LIFTED = Finding(Reason.HELD, "its hold was lifted or changed")
 HOLD_GIVEN = Finding(Reason.HELD, "it was given a hold")
+ASKED_FOR = Finding(Reason.HELD, "it is kept on, as {text}")
 PROTECTED_NODE = Finding(Reason.HELD, "it has {name}")
 FORCED_ON = Finding(Reason.FORCED_ON, "forcePowerOnAllNodes is set")
 RELEASED = Finding(Reason.RELEASED, "`cba release` has halted all work; `cba release --undo` resumes it")

@@ -1,23 +1,21 @@
-"""What our annotations on a Node say: its stored state, its hold, and whether it is marked off."""
+"""The states of a node, each with only its own fields, and the history that outlasts them."""
 
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import ClassVar
 
-from msgspec import Struct, json
-from msgspec.structs import replace
+from msgspec import Struct
 
 from cba_controller.model.constraints import Labels, Resources
-from cba_controller.model.keys import HOLD, HOLD_SINCE, HOLD_UNTIL, POWERED_OFF, REPLACE, STATE, is_true
-from cba_controller.model.times import Time, parse_time
-from cba_controller.model.versions import NewerFormat, decode_versioned
-from cba_shared.text import quoted
-
-NODE_STATE_VERSION = 1
+from cba_controller.model.times import Time
+from cba_controller.model.triggers import DrainTrigger, WakeTrigger
 
 
 class Phase(StrEnum):
-    """Where a node is in a power operation. In every phase but ON, its cordon is ours."""
+    """The name of each state. In all but ON and DOWN, the node's cordon is ours."""
 
     ON = "on"
+    DOWN = "down"
     DRAINING = "draining"
     DRAINED = "drained"
     STOPPING = "stopping"
@@ -25,33 +23,6 @@ class Phase(StrEnum):
     WAKING = "waking"
     FAILED = "failed"
     REPLACING = "replacing"
-
-
-class Trigger(StrEnum):
-    """Why an operation began."""
-
-    NONE = "none"
-    IDLE = "idle"
-    HOLD = "hold"
-    DRAIN = "drain"
-    TEST = "test"
-    MINIMUM = "minimum"
-    SPARE = "spare"
-    PENDING_PODS = "pending-pods"
-    LOAD = "load"
-    FORCE = "force"
-    ROTATION = "rotation"
-    ROLLOUT = "rollout"
-    RETRY = "retry"
-    REPLACEMENT = "replacement"
-    PLUGIN = "plugin"
-    CEILING = "ceiling"
-    FORCED_LIMIT = "forced-limit"
-    EXCHANGE = "exchange"
-
-
-SHEDDING = frozenset({Trigger.CEILING, Trigger.FORCED_LIMIT})
-"""The triggers of a power-off that brings the cluster under a ceiling."""
 
 
 class Wait(StrEnum):
@@ -65,151 +36,151 @@ class Wait(StrEnum):
     """The machines that its other pods need."""
 
 
-class Hold(StrEnum):
-    """An operator's order for one node."""
-
-    ON = "on"
-    OFF = "off"
-    DRAIN = "drain"
-    CYCLE = "cycle"
-
-
-class NodeState(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
-    """The JSON in the `cba.dev/state` annotation."""
-
-    version: int
-    phase: Phase = Phase.ON
-    since: Time = 0
-    cause: Trigger = Trigger.NONE
+class _Request(
+    Struct, frozen=True, gc=False, rename="camel", omit_defaults=True, kw_only=True, tag_field="to"
+):
     boot_id: str = ""
-    """The boot that was told to stop."""
+    """The boot that it is for."""
     ready_changed: float = 0
     """When that boot turned Ready, by the node's own clock."""
     not_after: Time = 0
-    """Until then, a shutdown that was sent may still be accepted."""
-    woken_at: Time = 0
-    booted_at: Time = 0
-    capacity: Resources = {}
-    """Allocatable before it slept."""
-    test_wake: bool = False
-    wakes: bool | None = None
-    """Whether its last wake worked; None if it has had none."""
-    failures: int = 0
-    backoff_until: Time = 0
-    failure: str = ""
-    may_stop_until: Time = 0
-    """Set after a shutdown that seemed to do nothing. If the node dies before this time, it is marked off."""
-    hold_seen: str = ""
-    """The `on` hold that has been acted on. Each clears a back-off, or wakes a node that is down, once."""
-    woken_for_rollout: bool = False
-    """Its last wake was for a DaemonSet's rollout. Unlike `cause`, this outlasts the next power-off."""
-    woken_for_test: bool = False
-    """It last came up by a test wake, so no work is expected on it."""
+    """Until then it may still be accepted. 0 if it has not been sent, or has been answered."""
+
+
+class ShutdownRequest(_Request, frozen=True, tag="shut-down"):
+    """A request that ends a boot: a power-off, a reboot or a termination."""
+
+
+class SuspendRequest(_Request, frozen=True, tag="suspend"):
+    """A request to suspend to RAM."""
+
+    resumes: int
+    """How often that boot had resumed by then."""
+
+
+StopRequest = ShutdownRequest | SuspendRequest
+NO_REQUEST = ShutdownRequest()
+
+
+class _State(
+    Struct, frozen=True, gc=False, rename="camel", omit_defaults=True, kw_only=True, tag_field="phase"
+):
+    phase: ClassVar[Phase]
+    since: Time = 0
+
+
+class On(_State, frozen=True, tag="on"):
+    """It is Ready, and no operation of ours has it."""
+
+    phase = Phase.ON
+
+
+class Down(_State, frozen=True, tag="down"):
+    """It is not Ready, and not by our doing. This is stored only while `cba on` wakes it."""
+
+    phase = Phase.DOWN
     hold_begun: str = ""
-    """The `on` hold for which a node that is down, but not marked off, is being woken since `woken_at`."""
-    stop_denied: bool = False
-    """Its host has said that it is not shutting down, so plans may count on it before `may_stop_until`."""
-    labels: Labels = {}
-    """The labels that programs had given it when it was last drained."""
-    taints: tuple[str, ...] | None = None
-    """The keys of the taints that it had then. None if that was not recorded."""
+    """The hold for which it is being woken."""
+
+
+class BeingEmptied(_State, frozen=True, kw_only=True):
+    """What the two states share in which a node's pods are evicted."""
+
     awaiting: Wait | None = None
     awaiting_since: Time = 0
     """When `awaiting` last changed. Once that is None, `drain.timeout` runs from here."""
-    boot_seconds: int = 0
-    """How long it took from its last wake from off until it could take pods. 0 if that is not known."""
-    resume_seconds: int = 0
-    """The same, from a suspend."""
-    resumes: int | None = None
-    """Set if it was told to suspend: how often that boot had resumed by then."""
-    resumed: bool = False
-    """It last came back by a resume, and not by a boot."""
+
+
+class Draining(BeingEmptied, frozen=True, tag="draining"):
+    """It is being emptied for a power-off, or for `cba drain`."""
+
+    phase = Phase.DRAINING
+    cause: DrainTrigger = DrainTrigger.IDLE
+    test_wake: bool = False
+
+
+class Replacing(BeingEmptied, frozen=True, tag="replacing"):
+    """It is being emptied for its replacement, or has been told to reboot or terminate."""
+
+    phase = Phase.REPLACING
+    request: ShutdownRequest = NO_REQUEST
+
+
+class Drained(_State, frozen=True, tag="drained"):
+    """It is empty, and stays cordoned for `cba drain`."""
+
+    phase = Phase.DRAINED
+
+
+class MarkedOff(_State, frozen=True, kw_only=True):
+    """What the four states share in which a node bears the `was-powered-off` annotation."""
+
+    request: StopRequest = NO_REQUEST
+    test_wake: bool = False
+    """It is to be woken as soon as it is off, to prove that it can be."""
+
+
+class Stopping(MarkedOff, frozen=True, tag="stopping"):
+    """It may have been told to stop, and is not yet proven off. `cause` is None if somebody else told it."""
+
+    phase = Phase.STOPPING
+    cause: DrainTrigger | None = None
+
+
+class Asleep(MarkedOff, frozen=True, tag="off"):
+    """It is off, or suspended."""
+
+    phase = Phase.OFF
+    cause: DrainTrigger | None = None
+
+
+class Waking(MarkedOff, frozen=True, tag="waking"):
+    """It is being asked to start. The history says why."""
+
+    phase = Phase.WAKING
+
+
+class Failed(MarkedOff, frozen=True, tag="failed"):
+    """It did not wake, or hung in its shutdown."""
+
+    phase = Phase.FAILED
+
+
+NodeState = On | Down | Draining | Drained | Stopping | Asleep | Waking | Failed | Replacing
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """What outlasts a state. It is a dataclass, as mypy checks the fields that `replace` changes in one."""
+
+    failures: int = 0
+    failure: str = ""
+    backoff_until: Time = 0
     stop_failed: bool = False
     """Its last shutdown or suspend failed, and it has not gone off since."""
+    may_stop_until: Time = 0
+    """Set after a shutdown that seemed to do nothing. If the node dies before this time, it is marked off."""
+    stop_denied: bool = False
+    """Its host has said that it is not shutting down, so plans may count on it before `may_stop_until`."""
+    hold_seen: str = ""
+    """The `on` hold that has been acted on. Each clears a back-off, or wakes a node that is down, once."""
+
+    wakes: bool | None = None
+    """Whether its last wake worked; None if it has had none."""
+    woken_at: Time = 0
+    woken_by: WakeTrigger | None = None
     woken_for: str = ""
-    """Why we woke it, to show to people. Empty if it came up in another way."""
-    suspend_phase: Phase | None = None
-    shed_cause: Trigger | None = None
-    """These two are only in the JSON, where they stand in for `phase` and `cause`: see `encode`."""
+    """Why we woke it, to show to people. This and `woken_by` are empty if it came up in another way."""
+    booted_at: Time = 0
+    resumed: bool = False
+    """It last came back by a resume, and not by a boot."""
+    boot_seconds: int = 0
+    resume_seconds: int = 0
+    """How long its last boot, and its last resume, took until it could take pods. 0 if that is not known."""
 
-    def encode(self, *, ready: bool) -> str:
-        """Returns the JSON for a Node that is Ready, or not.
-
-        A suspended machine's Node can be Ready in any phase. The first release believes Ready in all but
-        `stopping`, and would uncordon it. So that is the phase that it is shown. Nor can it read the
-        causes in `SHEDDING`, for which it is shown `idle`, whose rules are the strictest.
-        """
-        state = replace(self, cause=Trigger.IDLE, shed_cause=self.cause) if self.cause in SHEDDING else self
-        if ready and self.resumes is not None and self.phase is not Phase.STOPPING:
-            state = replace(state, phase=Phase.STOPPING, suspend_phase=self.phase)
-        return json.encode(state).decode()
-
-    @classmethod
-    def decode(cls, text: str) -> "NodeState":
-        """Raises ValueError for damaged JSON or a newer format."""
-        state = decode_versioned(text, cls, NODE_STATE_VERSION)
-        if state.shed_cause:
-            state = replace(state, cause=state.shed_cause, shed_cause=None)
-        return replace(state, phase=state.suspend_phase, suspend_phase=None) if state.suspend_phase else state
-
-
-class NodeAnnotations(Struct, frozen=True, gc=False):
-    """What our annotations on one Node say, once parsed."""
-
-    state: NodeState = NodeState(NODE_STATE_VERSION)
-    off_since: float | None = None
-    """When it was marked off: None if it is not, and 0 if the mark holds no time."""
-    hold: Hold | None = None
-    hold_until: float | None = None
-    hold_id: str = ""
-    wants_replacement: bool = False
-    unreadable: str = ""
-    """Why the stored state cannot be read. Such a node may be woken, and nothing else."""
-    newer_format: bool = False
-    problems: tuple[str, ...] = ()
-
-    @classmethod
-    def read(cls, annotations: Labels) -> "NodeAnnotations":
-        """Parses the annotations. What cannot be read is named in `problems`, and never raises."""
-        state, unreadable, newer_format = NodeState(NODE_STATE_VERSION), "", False
-        if STATE in annotations:
-            try:
-                state = NodeState.decode(annotations[STATE])
-            except ValueError as error:
-                unreadable = f"annotation {STATE} cannot be read: {error}"
-                newer_format = isinstance(error, NewerFormat)
-        hold, until, problem = _read_hold(annotations)
-        mark = annotations.get(POWERED_OFF)
-        return cls(
-            state=state,
-            off_since=None if mark is None else parse_time(mark) or 0,
-            hold=hold,
-            hold_until=until,
-            hold_id="|".join(annotations.get(key, "") for key in (HOLD, HOLD_SINCE, HOLD_UNTIL))
-            if hold
-            else "",
-            wants_replacement=is_true(annotations.get(REPLACE)),
-            unreadable=unreadable,
-            newer_format=newer_format,
-            problems=tuple(text for text in (unreadable, problem) if text),
-        )
-
-    def hold_at(self, now: float) -> Hold | None:
-        """Returns the node's hold, unless it has expired by `now`."""
-        return self.hold if self.hold_until is None or now < self.hold_until else None
-
-
-def _read_hold(annotations: Labels) -> tuple[Hold | None, float | None, str]:
-    """Returns the hold, its end and any problem. One that cannot be read counts as `on`, which is safe."""
-    text = annotations.get(HOLD, "").strip().lower()
-    if text in ("", "auto"):
-        return None, None, ""
-    if text not in tuple(Hold):
-        typed = quoted(annotations[HOLD])
-        return Hold.ON, None, f"annotation {HOLD} is {typed}, not one of {', '.join(Hold)}: held on"
-    if HOLD_UNTIL not in annotations:
-        return Hold(text), None, ""
-    until = parse_time(annotations[HOLD_UNTIL])
-    if until is None:
-        return Hold.ON, None, f"annotation {HOLD_UNTIL} is not a time like 2030-01-31T18:00:00Z: held on"
-    return Hold(text), until, ""
+    capacity: Resources = field(default_factory=dict)
+    """Allocatable before it slept."""
+    labels: Labels = field(default_factory=dict)
+    """The labels that programs had given it when it was last drained."""
+    taints: tuple[str, ...] | None = None
+    """The keys of the taints that it had then. None if that was not recorded."""

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cba_controller.model.constraints import Labels, Taint
-from cba_controller.model.node_state import NodeAnnotations
+from cba_controller.model.marks import NodeAnnotations
 from cba_controller.model.records import Node
 
 

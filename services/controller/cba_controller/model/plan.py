@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cba_controller.model.actions import Action
 from cba_controller.model.constraints import Labels
@@ -22,21 +23,31 @@ class Rollout:
     updated: int
 
 
-UnhelpfulMachines = Mapping[str, Mapping[str, float]]
-"""By workload: the machines that were woken for it and took none of its pods, and when that was seen."""
+class Miss(NamedTuple):
+    """A wake that did not help its workload: the machine took none of its pods, or else `went_down`."""
+
+    seen_at: float
+    went_down: bool = False
+
+
+Misses = Mapping[str, Mapping[str, Miss]]
+"""By workload, and then by machine."""
 
 
 @dataclass(frozen=True, slots=True)
-class GuessMemory:
-    """What is known of the pods that a scheduler turns away from nodes on which we see room."""
+class AttemptMemory:
+    """What has been tried for the pods that wait. All but `misses` are by a pod's UID."""
 
-    unhelpful: UnhelpfulMachines
-    waiting: Mapping[str, str] = field(default_factory=dict)
-    """By UID, the workload of each pod with no node whose workload is in `unhelpful`."""
-    room_since: Mapping[str, float] = field(default_factory=dict)
-    """By a pod's UID, since when we have seen room for it."""
+    misses: Misses | None = None
+    """None until a plan has read what the Nodes' annotations say."""
+    woken_for: Mapping[str, tuple[str, float]] = field(default_factory=dict)
+    """The machine that was woken for it, and when."""
     guessed: Mapping[str, str] = field(default_factory=dict)
-    """By a pod's UID, the machine that was woken for it on a guess, until that has had its time."""
+    """That machine again if it is a guess, until it has had its time."""
+    room_since: Mapping[str, float] = field(default_factory=dict)
+    """Since when we have seen room for it."""
+    waiting: Mapping[str, str] = field(default_factory=dict)
+    """Its workload, if that has misses."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,16 +80,11 @@ class Ceiling:
 class WakeMemory:
     """What the scale-up half remembers from one plan to the next."""
 
-    woken_for: Mapping[str, tuple[str, float]] = field(default_factory=dict)
-    """By the UID of a Pending pod: the machine that was woken for it, and when."""
     rollouts: Mapping[tuple[str, str], Rollout] = field(default_factory=dict)
     """By a DaemonSet's UID and template generation."""
     sleepers: Mapping[str, PowerCapabilities] = field(default_factory=dict)
     """How each node that is marked off would be woken, in case its Node is deleted."""
-    lost: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    """By workload: the machines that were woken for it and went down, and when that was seen."""
-    guesses: GuessMemory | None = None
-    """None until a plan has read what the Nodes' annotations say of earlier guesses."""
+    attempts: AttemptMemory = AttemptMemory()
 
 
 @dataclass(frozen=True, slots=True)

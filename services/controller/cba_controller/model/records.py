@@ -13,7 +13,8 @@ from cba_controller.model.constraints import (
     Taint,
 )
 from cba_controller.model.devices import PodResourceClaim
-from cba_controller.model.node_state import NodeAnnotations
+from cba_controller.model.marks import NodeAnnotations
+from cba_controller.model.node_state import Asleep, Down, History, NodeState, On, Stopping
 
 
 class Node(Struct, frozen=True, gc=False):
@@ -42,6 +43,21 @@ class Node(Struct, frozen=True, gc=False):
     """The keys of the labels that a person's tool, such as kubectl, wrote last."""
     tainted_by_hand: bool = False
     """Such a tool was the last to write its list of taints."""
+
+    @property
+    def state(self) -> NodeState:
+        """Its stored state, or else what its Ready condition and the Go program's mark show."""
+        stored, off_since = self.marks.stored, self.marks.off_since
+        if not isinstance(stored, (On, Down)):
+            return stored
+        if off_since is not None:
+            return Stopping(since=off_since) if self.ready else Asleep(since=off_since)
+        kind = On if self.ready else Down
+        return stored if isinstance(stored, kind) else kind(since=stored.since)
+
+    @property
+    def history(self) -> History:
+        return self.marks.history
 
 
 class Owner(Struct, frozen=True, gc=False):
@@ -96,6 +112,14 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def owner_kind(self) -> str:
         return self.owner.kind if self.owner else ""
+
+    @property
+    def workload(self) -> str:
+        """A key that the pods of one owner share, until that owner's pod template changes."""
+        if self.owner is None:
+            return self.uid
+        revision = self.labels.get("controller-revision-hash")
+        return (self.owner.uid or self.owner.name) + (f"/{revision}" if revision else "")
 
     @property
     def is_workload(self) -> bool:

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from cba_controller.model.versions import decode_versioned
 
-STATE_VERSION = 1
+STATE_VERSION = 2
+"""It has the fields of version 1. A leader stores it, so that a replica which knows only that one halts."""
 
 
 class Instance(Struct, frozen=True, rename="camel"):
@@ -104,7 +105,7 @@ class ClusterState(Struct, frozen=True, rename="camel", omit_defaults=True):
 
     @classmethod
     def empty(cls) -> "ClusterState":
-        return cls(STATE_VERSION)
+        return cls(version=1)
 
     @classmethod
     def decode(cls, text: str) -> "ClusterState":

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Mapping
 
+from cba_controller.model.backoff import Backoff
 from cba_controller.notifications.troubles import Notice
 
 HOUR = 3600
@@ -11,7 +12,7 @@ MOST_OPEN = 400
 _MOST_SINGLY = 3
 _MOST_LISTED = 15
 _LONGEST_BODY = 1000
-_FIRST_RETRY, _LONGEST_RETRY = 5, 600
+_RETRIES = Backoff(5, 600)
 
 
 class Outbox:
@@ -21,7 +22,7 @@ class Outbox:
         self.told = set(told)
         self._most_per_hour = most_per_hour
         self._sent: deque[float] = deque()
-        self._pause = self._retry_at = 0.0
+        self._failures, self._retry_at = 0, 0.0
 
     def next_message(
         self, troubles: Mapping[str, Notice], ends: Mapping[str, Notice], now: float
@@ -47,11 +48,11 @@ class Outbox:
     def delivered(self, news: Mapping[str, Notice], now: float) -> None:
         self.told ^= set(news)
         self._sent.append(now)
-        self._pause = 0
+        self._failures = 0
 
     def failed(self, now: float) -> None:
-        self._pause = min(max(2 * self._pause, _FIRST_RETRY), _LONGEST_RETRY)
-        self._retry_at = now + self._pause
+        self._failures += 1
+        self._retry_at = now + _RETRIES.after(self._failures)
 
 
 def _joined(notices: list[Notice]) -> Notice:

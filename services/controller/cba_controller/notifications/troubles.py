@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from cba_controller.lifecycle.phase import phase_of
-from cba_controller.model import Node, Phase, Plan, Pod, Reason, Snapshot, Trigger
+from cba_controller.model import Node, Phase, Plan, Pod, Reason, Snapshot, WakeTrigger
 from cba_controller.policy.replacement import explain_halt
 
 UNSERVED = (Reason.FITS_NOWHERE, Reason.ALREADY_WOKEN)
@@ -43,19 +43,19 @@ def ends(keys: set[str], snapshot: Snapshot, plan: Plan) -> dict[str, Notice]:
 
 def _of_nodes(snapshot: Snapshot) -> Iterator[tuple[str, Notice]]:
     for name, node in snapshot.nodes.items():
-        state = node.marks.state
-        more = f"{state.failure}. `cba why {name}` has more."
-        if state.failure and _failed_to_wake(node):
+        history = node.history
+        more = f"{history.failure}. `cba why {name}` has more."
+        if history.failure and _failed_to_wake(node):
             yield f"wake/{name}", Notice(f"{name} failed to wake", more, True)
-        if state.failure and state.stop_failed:
+        if history.failure and history.stop_failed:
             yield f"shutdown/{name}", Notice(f"{name} failed to shut down", more, True)
 
 
 def _failed_to_wake(node: Node) -> bool:
-    state, phase = node.marks.state, phase_of(node)
-    if phase is Phase.ON:  # `cba on` was tried on a machine that was down.
-        return not node.ready and state.cause is Trigger.HOLD and state.woken_at > state.booted_at
-    return phase in (Phase.FAILED, Phase.WAKING) and state.wakes is False
+    history, phase = node.history, phase_of(node)
+    if phase is Phase.DOWN:
+        return history.woken_by is WakeTrigger.HOLD and history.woken_at > history.booted_at
+    return phase in (Phase.FAILED, Phase.WAKING) and history.wakes is False
 
 
 def _waiting_pods(snapshot: Snapshot, plan: Plan) -> list[Pod]:
@@ -79,7 +79,7 @@ def _end(key: str, nodes: Mapping[str, Node], waiting: set[str]) -> str:
     if (node := nodes.get(name)) is None:
         return f"{name} is no longer in the cluster"
     if kind == "wake":
-        return f"{name} is back in service" if node.ready and phase_of(node) is Phase.ON else ""
-    if node.marks.state.stop_failed:
+        return f"{name} is back in service" if phase_of(node) is Phase.ON else ""
+    if node.history.stop_failed:
         return ""
     return f"{name} has shut down" if node.marks.off_since is not None else f"{name} is back in service"

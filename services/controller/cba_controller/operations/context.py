@@ -10,18 +10,13 @@ from cba_controller.config.schema import Config
 from cba_controller.lifecycle.evidence import Prospect
 from cba_controller.lifecycle.phase import phase_of
 from cba_controller.lifecycle.stored_times import StoredTimes
-from cba_controller.lifecycle.transitions import (
-    REQUEST_WINDOW,
-    backed_off,
-    called_off,
-    stop_failed,
-    suspend_failed,
-)
+from cba_controller.lifecycle.transitions import REQUEST_WINDOW, backed_off, called_off
 from cba_controller.model import (
     SHEDDING,
     ClusterError,
     ClusterState,
     Conflict,
+    DrainTrigger,
     Event,
     EventReason,
     Node,
@@ -29,15 +24,15 @@ from cba_controller.model import (
     Phase,
     Room,
     Snapshot,
-    Trigger,
     Verdict,
+    keys,
 )
 from cba_controller.operations.ports import Clock, Cloud, Cluster, Power
 from cba_controller.operations.replicas import ReplicaGuard
 from cba_controller.operations.timer import Timer
 from cba_controller.policy.ceilings import Headroom, in_force
 from cba_controller.policy.context import PlanContext
-from cba_controller.policy.rules.rule import Stage
+from cba_controller.policy.rules.rule import Question
 from cba_controller.policy.rules.table import Objection, RuleChecker
 from cba_controller.policy.strategy import Strategy
 
@@ -159,7 +154,7 @@ class OperationContext:
         return Headroom(self.plan_context()).exceeded_with(self.cached(name, *Phase)) is not None
 
     def revalidate(
-        self, node: Node, trigger: Trigger, stage: Stage, snapshot: Snapshot | None = None
+        self, node: Node, trigger: DrainTrigger, stage: Question, snapshot: Snapshot | None = None
     ) -> Objection | None:
         """Asks the rules again about a node that we are working on. It may be fresher than the cache's."""
         began, snapshot = self.clock.monotonic(), snapshot or self.snapshot()
@@ -175,7 +170,7 @@ class OperationContext:
             node = await self.fresh(name, *phases)
             with suppress(Conflict):
                 patch = change(node)
-                self.times.note_writing(patch.applied_to(node))
+                self.times.node(patch.applied_to(node))  # The clock may step before we see it again.
                 return self._corrected(await self.cluster.patch_node(name, node.version, patch))
         raise Conflict(f"node {name} keeps changing")
 
@@ -189,11 +184,14 @@ class OperationContext:
         """Undoes an operation's marks, and reports why. `check` may raise to leave the node alone."""
 
         def in_service(node: Node) -> NodePatch:
-            if abort.back_off:
-                patch = backed_off(check(node), self.now, self.config, str(abort), abort.prospect)
-                patch = stop_failed(patch, node) if abort.what is EventReason.SHUTDOWN_FAILED else patch
-                return suspend_failed(patch, str(abort)) if isinstance(abort, SuspendFailed) else patch
-            return called_off(check(node), self.now)
+            if not abort.back_off:
+                return called_off(check(node), self.now)
+            failed = abort.what is EventReason.SHUTDOWN_FAILED
+            patch = backed_off(
+                check(node), self.now, self.config, str(abort), abort.prospect, stop_failed=failed
+            )
+            mark = {keys.SUSPEND_FAILED: str(abort)} if isinstance(abort, SuspendFailed) else {}
+            return replace(patch, annotations={**patch.annotations, **mark})
 
         await self.write(name, phases, in_service)
         self.emit(abort.what, name, f"{abort}; it stays in service")

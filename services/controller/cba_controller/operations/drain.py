@@ -7,9 +7,11 @@ from msgspec.structs import replace
 
 from cba_controller.config.values import format_duration
 from cba_controller.lifecycle.transitions import REQUEST_WINDOW
+from cba_controller.lifecycle.waits import wait_began
 from cba_controller.model import (
     ActionKind,
     ClusterError,
+    DrainTrigger,
     EventReason,
     EvictionRefused,
     Load,
@@ -19,14 +21,13 @@ from cba_controller.model import (
     Phase,
     Pod,
     Snapshot,
-    Trigger,
     Verdict,
     findings,
 )
 from cba_controller.operations.context import Abort, OperationContext, call_off
 from cba_controller.operations.timer import Timer
 from cba_controller.operations.waits import Waits
-from cba_controller.policy.rules.rule import Response, Stage
+from cba_controller.policy.rules.rule import Question, Response, Stage
 from cba_controller.policy.waits import awaits_budget
 
 _EVICT_AGAIN_AFTER = 2
@@ -42,7 +43,7 @@ class Drain:
         context: OperationContext,
         name: str,
         phase: Phase,
-        trigger: Trigger,
+        trigger: DrainTrigger,
         check: Callable[[Node], Node] = lambda node: node,
     ) -> None:
         """`check` may raise if the Node is no longer the one that is meant."""
@@ -65,7 +66,7 @@ class Drain:
     async def run(self, began: float) -> None:
         """Returns once the pods are gone and their volumes are detached. Raises Abort."""
         context, settings = self._context, self._context.config.drain
-        waited_until = context.cached(self._name, self._phase).marks.state.awaiting_since
+        waited_until = wait_began(context.cached(self._name, self._phase))
         timeout = context.timer(settings.timeout, max(began, waited_until))
         await context.clock.sleep(settings.settle)
         if await Waits(context, self._name, self._phase, self._check, self._ask_rules).run():
@@ -101,7 +102,7 @@ class Drain:
             pods = await self._pods()
 
     async def last_look(
-        self, phase: Phase, boot_id: str, not_after: float, stage: Stage = Stage.LAST_LOOK
+        self, phase: Phase, boot_id: str, not_after: float, stage: Question = Stage.AT_REST
     ) -> Node:
         """Checks with the API server that a request for this boot may still be sent. Raises Abort."""
         context = self._context
@@ -141,9 +142,9 @@ class Drain:
         drains = sum(action.verb in _DRAINS for action in running)
         self._all_rules = self._context.timer(self._context.config.poll_interval * max(drains, 1))
         moving = remaining and (self._evicted or any(pod.deleted_at for pod in remaining))
-        return Stage.EVICTION if moving else Stage.DRAIN
+        return Stage.EVICTION if moving else Stage.AT_REST
 
-    def _objection(self, node: Node, pods: Sequence[Pod], stage: Stage) -> str | None:
+    def _objection(self, node: Node, pods: Sequence[Pod], stage: Question) -> str | None:
         """Returns in words what `_ask_rules` finds, and reports a budget the first time."""
         context, verdict = self._context, self._ask_rules(node, pods, stage)
         if verdict and verdict.finding is findings.BUDGET_SPENT and verdict.pod not in self._refused:
@@ -152,7 +153,7 @@ class Drain:
             context.emit(EventReason.AWAITS_BUDGET, self._name, text)
         return verdict.detail if verdict else None
 
-    def _ask_rules(self, node: Node, pods: Sequence[Pod], stage: Stage) -> Verdict | None:
+    def _ask_rules(self, node: Node, pods: Sequence[Pod], stage: Question) -> Verdict | None:
         """Asks the rules again. Raises Abort, or returns an obstacle that may pass before the deadline."""
         if not self._check(node).cordoned:
             raise Abort(EventReason.CALLED_OFF, "called off, as someone uncordoned it")
@@ -204,8 +205,8 @@ class Drain:
 
     def _keeps_one_ready(self, pod: Pod) -> bool:
         """Whether the last Ready replica waits. A replacement goes on if no other could turn Ready."""
-        if self._trigger is not Trigger.REPLACEMENT:
-            return self._trigger is not Trigger.FORCED_LIMIT
+        if self._trigger is not DrainTrigger.REPLACEMENT:
+            return self._trigger is not DrainTrigger.FORCED_LIMIT
         room = self._context.room().get(self._name)
         return not (self._context.config.replacement.force or (room and pod.owner in room.unplaced_owners))
 

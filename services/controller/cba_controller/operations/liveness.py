@@ -1,6 +1,7 @@
 """Finds out whether a machine that was told to stop still runs, from its heartbeats, agent and BMC."""
 
 from cba_controller.lifecycle import evidence
+from cba_controller.lifecycle.phase import request_of
 from cba_controller.model import HostState, Node, PowerError, Verdict, findings
 from cba_controller.operations.context import LATE_MARGIN, OperationContext, Postponed
 
@@ -80,7 +81,7 @@ class ResumeProof:
 
     async def _stays_on(self, node: Node) -> bool:
         context = self._context
-        lapsed = context.now > node.marks.state.not_after + LATE_MARGIN
+        lapsed = context.now > request_of(node).not_after + LATE_MARGIN
         prospect, host = await ask_host(context, node)
         if host is HostState.RESUMED:
             return True  # Our request named the earlier count, so it can no longer be accepted.
@@ -108,9 +109,9 @@ async def confirm_running(context: OperationContext, node: Node) -> None:
     if evidence.is_suspended(node):
         if await context.power.host_state(node) is HostState.RESUMED:
             return
-    elif evidence.has_rebooted(node) or not node.marks.state.boot_id:
+    elif evidence.has_rebooted(node) or not request_of(node).boot_id:
         return
-    await context.wait_out_request(node.marks.state.not_after)
+    await context.wait_out_request(request_of(node).not_after)
     prospect, host = await ask_host(context, node)
     if prospect is evidence.Prospect.STOPPING:
         raise Postponed(

@@ -7,12 +7,13 @@ from msgspec.structs import replace
 from cba_controller.lifecycle import transitions
 from cba_controller.lifecycle.devices import device_annotations
 from cba_controller.lifecycle.evidence import is_suspended, is_wake_untried
-from cba_controller.lifecycle.phase import phase_of
+from cba_controller.lifecycle.phase import drained_for, phase_of, request_of
 from cba_controller.lifecycle.transitions import REQUEST_WINDOW
 from cba_controller.model import (
     Action,
     ClusterError,
     ClusterState,
+    DrainTrigger,
     EventReason,
     Node,
     NodePatch,
@@ -20,7 +21,6 @@ from cba_controller.model import (
     PowerCapabilities,
     PowerError,
     Refused,
-    Trigger,
     Unable,
 )
 from cba_controller.operations.context import Abort, OperationContext, Superseded, SuspendFailed
@@ -37,7 +37,7 @@ class PowerOff:
     def __init__(self, context: OperationContext, action: Action) -> None:
         self._context = context
         self._name = action.node
-        self._trigger = action.cause
+        self._trigger = action.cause if isinstance(action.cause, DrainTrigger) else None
         self._why = action.why
         self._phase = Phase.ON
 
@@ -61,15 +61,15 @@ class PowerOff:
     async def _drain_and_stop(self, node: Node) -> None:
         context = self._context
         if self._phase is Phase.ON:
-            node = await self._cordon(node)
+            node = await self._cordon(node, self._trigger)
         elif not await self._claim_slot():
             raise Abort(
                 EventReason.CALLED_OFF, "called off, as other nodes have taken its turn", back_off=False
             )
-        self._trigger = node.marks.state.cause
-        drain = Drain(context, self._name, Phase.DRAINING, self._trigger)
-        await drain.run(node.marks.state.since)
-        if self._trigger is Trigger.DRAIN:
+        trigger = drained_for(node) or DrainTrigger.IDLE
+        drain = Drain(context, self._name, Phase.DRAINING, trigger)
+        await drain.run(node.state.since)
+        if trigger is DrainTrigger.DRAIN:
             await context.write(
                 self._name, [Phase.DRAINING], lambda node: transitions.drained(node, context.now)
             )
@@ -80,26 +80,26 @@ class PowerOff:
         power = await self._inspect(node)
         await self._stop(drain, power)
 
-    async def _cordon(self, node: Node) -> Node:
+    async def _cordon(self, node: Node, trigger: DrainTrigger | None) -> Node:
         context = self._context
-        if self._trigger is Trigger.NONE:
+        if trigger is None:
             raise Superseded
-        power = PowerCapabilities() if self._trigger is Trigger.DRAIN else await self._inspect(node)
+        power = PowerCapabilities() if trigger is DrainTrigger.DRAIN else await self._inspect(node)
         if not await self._claim_slot():
             raise Superseded
 
         def cordon(node: Node) -> NodePatch:
-            if context.revalidate(node, self._trigger, Stage.CORDON):
+            if context.revalidate(node, trigger, Stage.CORDON):
                 raise Superseded
             unproven = (
                 context.config.verify_wake
-                and (not node.marks.state.wakes or is_wake_untried(node, power))
-                and self._trigger is not Trigger.DRAIN
+                and (not node.history.wakes or is_wake_untried(node, power))
+                and trigger is not DrainTrigger.DRAIN
             )
-            test_wake = unproven or self._trigger is Trigger.TEST
+            test_wake = unproven or trigger is DrainTrigger.TEST
             devices = device_annotations(node, context.snapshot(), context.config, context.now)
             return transitions.draining(
-                node, context.now, self._trigger, test_wake=test_wake, learned={**power.learned, **devices}
+                node, context.now, trigger, test_wake=test_wake, learned={**power.learned, **devices}
             )
 
         node = await context.write(self._name, [Phase.ON], cordon)
@@ -118,7 +118,7 @@ class PowerOff:
             return transitions.stopping(node, now, not_after, resumes=resumes)
 
         marked = await context.write(self._name, [Phase.DRAINING], mark)
-        self._phase, not_after = Phase.STOPPING, marked.marks.state.not_after
+        self._phase, not_after = Phase.STOPPING, request_of(marked).not_after
         node = await drain.last_look(Phase.STOPPING, marked.boot_id, not_after)
         suspends = is_suspended(node)
         verb, noun = ("suspend", "suspend") if suspends else ("shut down", "shutdown")

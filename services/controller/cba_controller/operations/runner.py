@@ -7,7 +7,8 @@ from typing import assert_never
 import structlog
 from msgspec.structs import replace
 
-from cba_controller.lifecycle.phase import MARKED_OFF, phase_of
+from cba_controller.lifecycle import transitions
+from cba_controller.lifecycle.phase import MARKED_OFF, phase_of, request_of
 from cba_controller.lifecycle.scope import is_on_aws
 from cba_controller.model import (
     Action,
@@ -23,6 +24,7 @@ from cba_controller.model import (
     WriteRefused,
     findings,
 )
+from cba_controller.model.codec import NODE_STATE_VERSION
 from cba_controller.operations.context import OperationContext, Postponed, Superseded
 from cba_controller.operations.liveness import confirm_running
 from cba_controller.operations.power_off import PowerOff
@@ -30,7 +32,6 @@ from cba_controller.operations.replace.steps import replace_node
 from cba_controller.operations.setbacks import Setbacks
 from cba_controller.operations.shutdown import mark_off_late
 from cba_controller.operations.wake import Wake
-from cba_controller.operations.wake_on_order import WakeOnOrder
 from cba_controller.policy.recovery import without_finished_work
 
 log = structlog.get_logger()
@@ -99,11 +100,13 @@ class Runner:
 
     async def _carry_out(self, action: Action) -> None:
         context = self._context
+        node = context.cluster.cached_node(action.node)
+        if node and action.patch is None and 0 < node.marks.format < NODE_STATE_VERSION:
+            # No plan can rewrite it while this operation runs.
+            await context.write(node.name, tuple(Phase), transitions.in_todays_format)
         match action.verb:
             case ActionKind.POWER_OFF | ActionKind.DRAIN:
                 await PowerOff(context, action).run()
-            case ActionKind.WAKE if phase_of(context.cached(action.node, *Phase)) is Phase.ON:
-                await WakeOnOrder(context, action.node).run()
             case ActionKind.WAKE:
                 await Wake(context, action).run()
             case ActionKind.REPLACE:
@@ -135,7 +138,7 @@ class Runner:
         context = self._context
         node = context.cached(action.node, *Phase)
         phase = phase_of(node)
-        was_told = phase in MARKED_OFF or bool(node.marks.state.not_after)
+        was_told = phase in MARKED_OFF or bool(request_of(node).not_after)
         if phase is Phase.REPLACING and was_told:
             await self._confirm_abandoned(node)
         if was_told:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from cba_controller.model import Action, ActionKind, Verdict
+from cba_controller.model.backoff import Backoff
 from cba_controller.operations.ports import Clock
 
-LONGEST_PAUSE = 120
-_FIRST_PAUSE = 5
+PAUSES = Backoff(5, 120)
 _QUICK_TRIES = 2
 """So many failures of unknown cause are taken for bad luck: they are tried again soon, and not reported."""
 _FORGOTTEN_AFTER = 600
@@ -18,7 +18,7 @@ _FORGOTTEN_AFTER = 600
 @dataclass(slots=True)
 class _Setback:
     failures: int = 0
-    pause: float = 0
+    pauses: int = 0
     retry_at: float = 0
     """On the monotonic clock."""
     verdict: Verdict | None = None
@@ -44,7 +44,7 @@ class Setbacks:
         }
 
     def record(self, action: Action, verdict: Verdict, *, certain: bool) -> Verdict | None:
-        """Notes a failure. Returns the verdict if it is news. `certain` means that it was no bad luck."""
+        """Notes a failure. Returns the verdict if it is news. Unless `certain`, it may be mere bad luck."""
         key = (action.node, action.verb)
         setback = self._setbacks.setdefault(key, _Setback())
         setback.failures += 1
@@ -52,8 +52,8 @@ class Setbacks:
         if not certain and setback.failures <= _QUICK_TRIES:
             return None
         is_news = setback.verdict is None or setback.verdict.finding != verdict.finding
-        setback.pause = min(max(2 * setback.pause, _FIRST_PAUSE), LONGEST_PAUSE)
-        setback.retry_at, setback.verdict = setback.retry_at + setback.pause, verdict
+        setback.pauses += 1
+        setback.retry_at, setback.verdict = setback.retry_at + PAUSES.after(setback.pauses), verdict
         return self.verdicts()[key] if is_news else None
 
     def clear(self, action: Action) -> None:

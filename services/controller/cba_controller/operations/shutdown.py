@@ -3,16 +3,16 @@
 from cba_controller.config.values import format_duration
 from cba_controller.lifecycle import evidence, transitions
 from cba_controller.lifecycle.evidence import Prospect
-from cba_controller.lifecycle.phase import phase_since
+from cba_controller.lifecycle.phase import request_of
 from cba_controller.lifecycle.transitions import REQUEST_WINDOW
 from cba_controller.model import (
+    DrainTrigger,
     EventReason,
     Node,
     NodePatch,
     Phase,
     PowerCapabilities,
     PowerError,
-    Trigger,
     Verdict,
     findings,
 )
@@ -20,7 +20,7 @@ from cba_controller.operations.context import LATE_MARGIN, Abort, OperationConte
 from cba_controller.operations.drain import Drain
 from cba_controller.operations.liveness import Heartbeat, OffProof, ask_host
 from cba_controller.operations.timer import Timer
-from cba_controller.policy.rules.rule import Stage
+from cba_controller.policy.rules.table import MAY_LOSE_POWER
 
 _LOOK_AGAIN_AFTER = 2
 _LEAST_OVERTIME = 120
@@ -81,7 +81,7 @@ class Shutdown:
             prospect = Prospect.STAYS_ON if self._answered else Prospect.MAY_STOP
             raise Abort(EventReason.SHUTDOWN_FAILED, why, prospect=prospect)
         if back:
-            await self._context.wait_out_request(node.marks.state.not_after)
+            await self._context.wait_out_request(request_of(node).not_after)
             await self._give_back(why)
 
     async def _give_back(self, why: str) -> None:
@@ -109,14 +109,12 @@ class Shutdown:
         now = context.now
         not_after = now + REQUEST_WINDOW
         marked = await context.write(
-            self._name,
-            [Phase.STOPPING],
-            lambda node: transitions.amended(node, since=now, not_after=not_after),
+            self._name, [Phase.STOPPING], lambda node: transitions.cutting_power(node, now, not_after)
         )
-        drain = Drain(context, self._name, Phase.STOPPING, Trigger.IDLE)
+        drain = Drain(context, self._name, Phase.STOPPING, DrainTrigger.IDLE)
         try:
             node = await drain.last_look(
-                Phase.STOPPING, marked.marks.state.boot_id, not_after, Stage.HARD_OFF
+                Phase.STOPPING, request_of(marked).boot_id, not_after, MAY_LOSE_POWER
             )
             context.emit(
                 EventReason.SHUTDOWN_SENT, self._name, "it ignored its shutdown, so its power is cut"
@@ -129,8 +127,8 @@ class Shutdown:
 def stop_timers(context: OperationContext, name: str, power: PowerCapabilities) -> tuple[Timer, Timer]:
     """Starts the wait for the machine to stop, and the longer one after which it has failed."""
     node = context.cached(name, Phase.STOPPING)
-    since = phase_since(node)
-    seconds = max(power.shutdown_timeout, node.marks.state.not_after + LATE_MARGIN - since)
+    since = node.state.since
+    seconds = max(power.shutdown_timeout, request_of(node).not_after + LATE_MARGIN - since)
     timeout = context.shutdown_timer(seconds, since)
     return timeout, context.timer(timeout.left + max(seconds, _LEAST_OVERTIME))
 
@@ -155,11 +153,11 @@ async def mark_off_late(context: OperationContext, name: str) -> None:
             raise Superseded
         return transitions.off(node, context.now)
 
-    while not await proof.is_off(node := context.cached(name, Phase.ON)):
+    while not await proof.is_off(node := context.cached(name, Phase.DOWN)):
         off(node)
         if timeout.expired and proof.has_power:
             break  # It hangs. A wake will show that, and set it aside.
         if timeout.expired and proof.is_alive:
             raise Postponed(Verdict(findings.NOT_READY_BUT_RUNNING))
         await context.clock.sleep(_LOOK_AGAIN_AFTER)
-    await context.write(name, [Phase.ON], off)
+    await context.write(name, [Phase.DOWN], off)

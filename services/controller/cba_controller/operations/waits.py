@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from cba_controller.config.values import format_duration
 from cba_controller.lifecycle import transitions
+from cba_controller.lifecycle.phase import drained_for, wait_of
 from cba_controller.lifecycle.waits import MAKES_ROOM, wait_ends
 from cba_controller.model import EventReason, Node, Phase, Pod, Reason, Verdict, Wait, name_list
 from cba_controller.operations.context import Abort, OperationContext
@@ -31,11 +32,11 @@ class Waits:
     async def run(self) -> bool:
         """Returns once evictions may begin, and whether any wait was left. Raises Abort."""
         context = self._context
-        if self._node.marks.state.awaiting is None:
+        if wait_of(self._node) is None:
             return False
-        if self._node.marks.state.awaiting is not Wait.ROOM:
+        if wait_of(self._node) is not Wait.ROOM:
             await self._for_work()
-        if self._node.marks.state.cause in MAKES_ROOM and context.snapshot().on(self._name).workload:
+        if drained_for(self._node) in MAKES_ROOM and context.snapshot().on(self._name).workload:
             await self._for_room()
         await self._store(None)
         return True
@@ -52,7 +53,7 @@ class Waits:
                 verdict = awaits_work(self._node, context.config, obstacle)
                 context.emit(EventReason.AWAITS_WORK, self._name, verdict.detail)
             if deadline.expired:
-                drain, waited = context.config.drain, self._node.marks.state.awaiting is Wait.WORK
+                drain, waited = context.config.drain, wait_of(self._node) is Wait.WORK
                 limit = format_duration(drain.work_timeout if waited else drain.timeout)
                 raise Abort(EventReason.DRAIN_FAILED, f"not drained within {limit}: {obstacle.detail}")
             await context.pause()
@@ -83,7 +84,7 @@ class Waits:
 
     def _obstacle(self, pods: Sequence[Pod] | None = None) -> Verdict | None:
         pods = self._context.snapshot().on(self._name).pods if pods is None else pods
-        return self._ask(self._node, pods, Stage.PREPARE)
+        return self._ask(self._node, pods, Stage.WAIT)
 
     def _deadline(self) -> Timer:
         return self._context.timer(wait_ends(self._node, self._context.config) - self._context.now)
@@ -91,7 +92,7 @@ class Waits:
     async def _store(self, wait: Wait | None) -> bool:
         """Stores what the node waits for, and returns whether that is news."""
         context = self._context
-        if self._node.marks.state.awaiting is wait:
+        if wait_of(self._node) is wait:
             return False
         await context.write(
             self._name, [self._phase], lambda node: transitions.awaiting(self._check(node), context.now, wait)

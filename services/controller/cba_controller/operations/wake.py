@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from cba_controller.config.values import format_duration
 from cba_controller.lifecycle import evidence, transitions
-from cba_controller.lifecycle.phase import phase_of
+from cba_controller.lifecycle.orders import has_open_wake_order
+from cba_controller.lifecycle.phase import UNTOUCHED, phase_of
 from cba_controller.model import (
     Action,
     ClusterError,
@@ -20,6 +21,7 @@ from cba_controller.model import (
     PowerError,
     Refused,
     Verdict,
+    WakeTrigger,
     findings,
     keys,
 )
@@ -33,7 +35,7 @@ _PACKET_TRIES = 3
 
 
 class Wake:
-    """One wake. It resumes if the Node is already in the phase `waking`."""
+    """One wake. After a crash it resumes from the state `waking`, or from the hold of a node that is down."""
 
     def __init__(self, context: OperationContext, action: Action) -> None:
         self._context = context
@@ -43,25 +45,44 @@ class Wake:
 
     async def run(self) -> None:
         context = self._context
-        node = context.cached(self._name, Phase.OFF, Phase.FAILED, Phase.WAKING)
-        if phase_of(node) is Phase.FAILED:
+        node = context.cached(self._name, Phase.DOWN, Phase.OFF, Phase.FAILED, Phase.WAKING)
+        phase = phase_of(node)
+        if phase in (Phase.DOWN, Phase.FAILED):
             await confirm_not_stopping(context, node)
         if await context.exceeds_ceiling(self._name):
-            if phase_of(node) is Phase.WAKING:
+            if phase is Phase.WAKING:
                 await context.write(self._name, [Phase.WAKING], self._unsent)
             raise Superseded
-        if phase_of(node) is not Phase.WAKING:
-            await context.write(self._name, [Phase.OFF, Phase.FAILED], self._intent)
+        if phase is not Phase.WAKING:
+            before = [phase] if phase is Phase.DOWN else [Phase.OFF, Phase.FAILED]
+            node = await context.write(self._name, before, self._intent)
             context.emit(EventReason.WAKE_STARTED, self._name, f"it is being woken: {self._action.why}")
+        if phase is Phase.DOWN:
+            return await self._wake_down_node(node.marks.hold_id)
         try:
-            failure = await send_until(context, self._name, Phase.WAKING, self._has_booted, self._resume)
+            failure = await self._send_until(self._has_booted, Phase.WAKING)
         except Postponed:
             await context.write(self._name, [Phase.WAKING], self._unsent)
             raise
+        return await (self._set_aside(failure) if failure else self._return_to_service())
+
+    async def _wake_down_node(self, hold: str) -> None:
+        """Such a node is not marked off, and any cordon on it is not ours to lift."""
+        context, name = self._context, self._name
+
+        def is_up(node: Node) -> bool:
+            if not node.ready and node.marks.hold_id != hold:
+                raise Superseded
+            return node.ready
+
+        failure = await self._send_until(is_up, *UNTOUCHED)
+        await context.write(
+            name, UNTOUCHED, lambda n: transitions.wake_of_down_node_ended(n, context.now, hold, failure)
+        )
         if failure:
-            await self._set_aside(failure)
+            context.emit(EventReason.WAKE_FAILED, name, f"{failure}; `cba on {name}` tries again")
         else:
-            await self._return_to_service()
+            context.emit(EventReason.WOKE, name, "it is Ready again")
 
     def _unsent(self, node: Node) -> NodePatch:
         if node.ready and not evidence.is_suspended(node):
@@ -72,9 +93,13 @@ class Wake:
         return not evidence.is_suspended(node) and evidence.is_back(node, self._context.now)
 
     def _intent(self, node: Node) -> NodePatch:
-        if node.ready and not evidence.is_suspended(node):
+        now, cause = self._context.now, self._action.cause
+        is_unasked = phase_of(node) is Phase.DOWN and not has_open_wake_order(node, now)
+        if is_unasked or (node.ready and not evidence.is_suspended(node)):
             raise Superseded
-        return transitions.waking(node, self._context.now, self._action.cause, self._action.why)
+        return transitions.waking(
+            node, now, cause if isinstance(cause, WakeTrigger) else None, self._action.why
+        )
 
     async def _return_to_service(self) -> None:
         context, resume = self._context, self._resume
@@ -91,13 +116,13 @@ class Wake:
             lambda state: replace(state, failed_wakes=()), suspends=evidence.is_suspended(node)
         )
         node = await context.write(self._name, [Phase.WAKING], woken)
-        took = format_duration(round(context.now - (node.marks.state.woken_at or context.times.started_at)))
+        took = format_duration(round(context.now - (node.history.woken_at or context.times.started_at)))
         context.emit(EventReason.WOKE, self._name, f"it is back in service after {took}")
 
     async def _set_aside(self, failure: str) -> None:
         context = self._context
         # A second try at a machine that is known to fail says nothing new about the others.
-        if not context.cached(self._name, Phase.WAKING).marks.state.failures:
+        if not context.cached(self._name, Phase.WAKING).history.failures:
             with suppress(ClusterError):
                 await context.cluster.update_state(
                     lambda state: replace(state, failed_wakes=remember(state.failed_wakes, self._name))
@@ -109,46 +134,44 @@ class Wake:
         )
         context.emit(EventReason.WAKE_FAILED, self._name, f"{failure}; it is marked as failed")
 
+    async def _send_until(self, is_up: Callable[[Node], bool], *phases: Phase) -> str:
+        """Sends requests to start a machine until it `is_up`. Returns why it did not come up, if so.
 
-async def send_until(
-    context: OperationContext,
-    name: str,
-    phase: Phase,
-    is_up: Callable[[Node], bool],
-    resume: ResumeProof | None = None,
-) -> str:
-    """Sends requests to start a machine until it `is_up`. Returns why it did not come up, or "" if it did.
-
-    A suspended machine is up once `resume` is proven. Its Node may be Ready all along.
-    Raises Postponed if no request could be sent, which is not the machine's fault.
-    """
-    # After a restart the whole time runs again, since no request may have left before it.
-    power = context.snapshot().wiring_of(name)
-    timeout, resend = context.timer(power.boot_timeout), context.timer(0)
-    sends, unsent, trouble = 0, 0, ""
-    while not is_up(node := context.cached(name, phase)):
-        if sends and unsent == sends and (timeout.expired or sends >= (power.max_sends or _PACKET_TRIES)):
-            raise Postponed(Verdict(findings.NO_SENDER, text=trouble))
-        if timeout.expired:
-            if is_up(await context.fresh(name, phase)):
+        A suspended machine is up once its resume is proven. Its Node may be Ready all along.
+        Raises Postponed if no request could be sent, which is not the machine's fault.
+        """
+        # After a restart the whole time runs again, since no request may have left before it.
+        context, name = self._context, self._name
+        power = context.snapshot().wiring_of(name)
+        timeout, resend = context.timer(power.boot_timeout), context.timer(0)
+        sends, unsent, trouble = 0, 0, ""
+        while not is_up(node := context.cached(name, *phases)):
+            if sends and unsent == sends and (timeout.expired or sends >= (power.max_sends or _PACKET_TRIES)):
+                raise Postponed(Verdict(findings.NO_SENDER, text=trouble))
+            if timeout.expired:
+                if is_up(await context.fresh(name, *phases)):
+                    break
+                cause = f" ({trouble})" if trouble else ""
+                what = "come back from its suspend" if evidence.is_suspended(node) else "wake"
+                sent = _what_was_sent(node, context.snapshot().wiring_of(name))
+                return f"it did not {what} within {format_duration(power.boot_timeout)}{cause}: {sent}"
+            if (
+                resend.expired
+                and sends != power.max_sends
+                and (not node.ready or evidence.is_suspended(node))
+            ):
+                context.cluster.check_leading()
+                resend, sends, trouble = context.timer(power.resend_every), sends + 1, ""
+                try:
+                    await context.power.power_on(node)
+                except Denied as error:
+                    return f"it could not be switched on: {error}"
+                except PowerError as error:
+                    trouble, unsent = str(error), unsent + isinstance(error, Refused)
+            if await self._resume.look(node):
                 break
-            cause = f" ({trouble})" if trouble else ""
-            what = "come back from its suspend" if evidence.is_suspended(node) else "wake"
-            sent = _what_was_sent(node, context.snapshot().wiring_of(name))
-            return f"it did not {what} within {format_duration(power.boot_timeout)}{cause}: {sent}"
-        if resend.expired and sends != power.max_sends and (not node.ready or evidence.is_suspended(node)):
-            context.cluster.check_leading()
-            resend, sends, trouble = context.timer(power.resend_every), sends + 1, ""
-            try:
-                await context.power.power_on(node)
-            except Denied as error:
-                return f"it could not be switched on: {error}"
-            except PowerError as error:
-                trouble, unsent = str(error), unsent + isinstance(error, Refused)
-        if resume and await resume.look(node):
-            break
-        await context.pause()
-    return ""
+            await context.pause()
+        return ""
 
 
 def _what_was_sent(node: Node, power: PowerCapabilities) -> str:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cba_controller.lifecycle.scope import is_control_plane
-from cba_controller.model import Node, NodePods, Pod, Reason, Trigger, Verdict, findings
+from cba_controller.model import DrainTrigger, Node, NodePods, Pod, Reason, Verdict, findings
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.removal import RemovalSimulator
 from cba_controller.policy.rules import capacity, pods
@@ -66,7 +66,7 @@ def _objections(
         by_key = {pod.key: pod for pod in snapshot.on(name).workload}
         objections = [verdict]
         if name in managed:
-            candidate = Candidate(node, Trigger.IDLE, context, removal)
+            candidate = Candidate(node, DrainTrigger.IDLE, context, removal)
             # Whatever runs on a node that a minimum needs, moving it would switch nothing off.
             needed = capacity.below_minimum(candidate)
             about_pods = [] if needed else list(_about_each_pod(candidate, simulation))

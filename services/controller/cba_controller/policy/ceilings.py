@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from cba_controller.config.values import matches_all
 from cba_controller.lifecycle.evidence import seems_up
+from cba_controller.lifecycle.phase import drained_for, hold_begun
 from cba_controller.lifecycle.scope import is_managed
-from cba_controller.model import ActionKind, Ceiling, Node, Phase, Trigger, Verdict, findings
+from cba_controller.model import ActionKind, Ceiling, DrainTrigger, Node, Phase, Verdict, findings
 from cba_controller.policy.context import PlanContext
 
 LIMIT = "`cba limit`"
@@ -100,7 +101,10 @@ def once_drains_end(context: PlanContext) -> Headroom:
     headroom = Headroom(context)
     for node in (*context.draining, *context.in_phase(Phase.STOPPING)) if headroom.is_exceeded else ():
         operation = context.snapshot.running.get(node.name)
-        if (operation or node.marks.state).cause not in (Trigger.DRAIN, Trigger.REPLACEMENT):
+        if (operation.cause if operation else drained_for(node)) not in (
+            DrainTrigger.DRAIN,
+            DrainTrigger.REPLACEMENT,
+        ):
             headroom.remove(node)
     return headroom
 
@@ -110,8 +114,8 @@ def _draws_power(context: PlanContext, node: Node) -> bool:
     snapshot, phase = context.snapshot, context.phase[node.name]
     if phase in (Phase.OFF, Phase.FAILED):
         return seems_up(node, snapshot.wiring_of(node.name))
-    if phase is Phase.ON and not node.ready:
-        operation, marks = snapshot.running.get(node.name), node.marks
-        is_being_woken = bool(marks.hold_id) and marks.state.hold_begun == marks.hold_id
+    if phase is Phase.DOWN:
+        operation = snapshot.running.get(node.name)
+        is_being_woken = bool(node.marks.hold_id) and hold_begun(node) == node.marks.hold_id
         return is_being_woken or (operation is not None and operation.verb is ActionKind.WAKE)
     return True

@@ -12,32 +12,33 @@ from cba_controller.lifecycle.awake import is_initializing
 from cba_controller.lifecycle.devices import lacks_slices
 from cba_controller.lifecycle.evidence import is_suspended, last_slept_in_ram, may_still_stop
 from cba_controller.lifecycle.orders import is_failure_acknowledged
-from cba_controller.lifecycle.phase import MARKED_OFF, last_power_change, phase_of
+from cba_controller.lifecycle.phase import MARKED_OFF, UNTOUCHED, last_power_change, phase_of, wait_of
 from cba_controller.model import (
     CPU,
     MEMORY,
     ActionKind,
     Event,
     Memory,
+    Misses,
     Node,
     Phase,
     Pod,
     PodDisruptionBudget,
     Snapshot,
-    UnhelpfulMachines,
     Verdict,
     Wait,
     findings,
 )
 from cba_controller.model.constraints import is_device
 from cba_controller.model.provisioning import ConditionChange
-from cba_controller.policy import unhelpful
+from cba_controller.policy import misses
 from cba_controller.policy.areas import Areas
 from cba_controller.policy.frugality import Cost, costs, ranks_by_size
 from cba_controller.policy.rollouts import Rollouts
 from cba_controller.policy.strategy import Strategy
 from cba_controller.policy.usefulness import Work, is_idle_specialist, is_tainted_and_empty
 
+UNHELPFUL_FOR = 6 * 3600
 _PASSING_FOR = 3600
 """Work that has run for this long is likely to run for much longer."""
 
@@ -70,13 +71,13 @@ class PlanContext:
     def phase(self) -> dict[str, Phase]:
         """Each node's phase, by name."""
         operations, reconsidered = self.snapshot.running, self.snapshot.nodes.get(self.reconsidered)
-        if reconsidered and phase_of(reconsidered) is not Phase.ON:
+        if reconsidered and phase_of(reconsidered) not in UNTOUCHED:
             # A drain that has yet to cordon its node gives way to this one, and not this one to it.
             operations = {key: action for key, action in operations.items() if action.verb is ActionKind.WAKE}
-        return {
-            name: Phase.ON if name == self.reconsidered else phase_of(node, operations.get(name))
-            for name, node in self.snapshot.nodes.items()
-        }
+        phases = {name: phase_of(node, operations.get(name)) for name, node in self.snapshot.nodes.items()}
+        if reconsidered:
+            phases[reconsidered.name] = Phase.ON if reconsidered.ready else Phase.DOWN
+        return phases
 
     def in_phase(self, *phases: Phase) -> list[Node]:
         return [self.snapshot.nodes[name] for name, phase in self.phase.items() if phase in phases]
@@ -84,9 +85,7 @@ class PlanContext:
     @cached_property
     def schedulable(self) -> list[Node]:
         """Nodes that can be counted on to take pods, whether managed or not."""
-        nodes = (
-            node for node in self.in_phase(Phase.ON) if node.ready and node.name not in self.may_still_stop
-        )
+        nodes = (node for node in self.in_phase(Phase.ON) if node.name not in self.may_still_stop)
         return [node for node in nodes if not node.cordoned or node.name == self.reconsidered]
 
     @cached_property
@@ -126,7 +125,7 @@ class PlanContext:
     def draining(self) -> list[Node]:
         """Nodes whose pods are being moved away, for a power-off or a replacement."""
         nodes = self.in_phase(Phase.DRAINING, Phase.REPLACING)
-        return [node for node in nodes if node.marks.state.awaiting is not Wait.WORK]
+        return [node for node in nodes if wait_of(node) is not Wait.WORK]
 
     @cached_property
     def unready_pods(self) -> list[Pod]:
@@ -172,7 +171,7 @@ class PlanContext:
         """Nodes that came up lately, and run nothing but work that ends, so that they may soon go again."""
         nodes = set()
         for node in self.managed_schedulable:
-            if self.now < (settled_at := node.marks.state.booted_at + _PASSING_FOR):
+            if self.now < (settled_at := node.history.booted_at + _PASSING_FOR):
                 self.requeue_at(settled_at)
                 lasting = any(pod.restart_policy == "Always" for pod in self.snapshot.on(node.name).workload)
                 if not (lasting or node.marks.hold_at(self.now)):
@@ -188,14 +187,14 @@ class PlanContext:
     @cached_property
     def down(self) -> list[Node]:
         """Nodes that are not Ready, though we did not switch them off."""
-        return [node for node in self.in_phase(Phase.ON) if not node.ready]
+        return self.in_phase(Phase.DOWN)
 
     @cached_property
     def may_still_stop(self) -> set[str]:
         """Nodes in service that may yet obey an earlier shutdown."""
-        nodes = [node for node in self.in_phase(Phase.ON) if may_still_stop(node, self.now)]
+        nodes = [node for node in self.in_phase(*UNTOUCHED) if may_still_stop(node, self.now)]
         for node in nodes:
-            self.requeue_at(node.marks.state.may_stop_until)
+            self.requeue_at(node.history.may_stop_until)
         return {node.name for node in nodes} - {self.reconsidered}
 
     def setback(self, name: str, *kinds: ActionKind) -> Verdict | None:
@@ -218,7 +217,7 @@ class PlanContext:
 
     def is_initializing(self, node: Node) -> bool:
         """Whether a node that has just booted may still be waiting for its taints or devices."""
-        booted_at = node.marks.state.booted_at
+        booted_at = node.history.booted_at
         gives_up_at = booted_at + self.config.wake.device_timeout
         if not booted_at or self.now >= gives_up_at:
             return False
@@ -229,7 +228,7 @@ class PlanContext:
 
     @cached_property
     def initializing(self) -> list[Node]:
-        return [n for n in self.in_phase(Phase.ON) if n.ready and not n.cordoned and self.is_initializing(n)]
+        return [n for n in self.in_phase(Phase.ON) if not n.cordoned and self.is_initializing(n)]
 
     def cooldown_of(self, node: Node) -> float:
         """Returns the `cooldown` that holds for the node's next power-off or wake."""
@@ -252,7 +251,7 @@ class PlanContext:
     @cached_property
     def failed_to_wake(self) -> list[str]:
         """Managed nodes whose last wake failed, unless an operator has acknowledged that."""
-        failed = (node for node in self.snapshot.nodes.values() if node.marks.state.wakes is False)
+        failed = (node for node in self.snapshot.nodes.values() if node.history.wakes is False)
         return [n.name for n in failed if scope.is_managed(n, self.config) and not self._acknowledged(n.name)]
 
     @cached_property
@@ -265,9 +264,19 @@ class PlanContext:
         return node is not None and is_failure_acknowledged(node, self.config, self.now)
 
     @cached_property
-    def unhelpful(self) -> UnhelpfulMachines:
-        guesses = self.memory.wake.guesses
-        return unhelpful.recent(guesses.unhelpful if guesses else unhelpful.read(self.snapshot), self.now)
+    def misses(self) -> Misses:
+        """The wakes that did not help, less those that are too old, or dated in the future."""
+        known = self.memory.wake.attempts.misses
+        counts_for = {True: self.config.wake.retry_after, False: UNHELPFUL_FOR}
+        return {
+            workload: recent
+            for workload, machines in (misses.read(self.snapshot) if known is None else known).items()
+            if (
+                recent := {
+                    n: m for n, m in machines.items() if 0 <= self.now - m.seen_at < counts_for[m.went_down]
+                }
+            )
+        }
 
     @cached_property
     def locked_by_kured(self) -> set[str]:

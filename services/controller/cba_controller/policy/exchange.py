@@ -14,15 +14,17 @@ from cba_controller.lifecycle import transitions
 from cba_controller.lifecycle.awake import as_awake
 from cba_controller.model import (
     CPU,
+    FOR_PODS,
     Action,
+    DrainTrigger,
     Load,
     Node,
     NodeAnnotations,
     NodePods,
     Reason,
     Snapshot,
-    Trigger,
     Verdict,
+    WakeTrigger,
 )
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.rules.rule import Stage
@@ -64,7 +66,7 @@ class Exchanges:
             cheaper = (other for other in others if context.cost(other.name) < context.cost(node.name))
             tight = [d for d in self._demands if d.covers(node) and len(d.supply(context)[0]) <= d.count]
             other = next((other for other in cheaper if all(d.covers(other) for d in tight)), None)
-            if other and not RuleChecker(self._with_on(other)).verdict(node, Trigger.IDLE, Stage.PLAN):
+            if other and not RuleChecker(self._with_on(other)).verdict(node, DrainTrigger.IDLE, Stage.PLAN):
                 return node, other
         return None
 
@@ -97,12 +99,12 @@ class Exchanges:
             _, counted = demand.supply(context)
             after = counted - {node.name} | {other.name for other in woken if demand.covers(other)}
             # The default of one ordinary node gives way to work. A minimum that somebody has set does not.
-            if not (demand.for_ordinary_pods and wakes[0].cause is not Trigger.MINIMUM):
+            if not (demand.for_ordinary_pods and wakes[0].cause is not WakeTrigger.MINIMUM):
                 change += max(demand.count - len(after), 0) - max(demand.count - len(counted), 0)
-        if wakes[0].cause in (Trigger.PENDING_PODS, Trigger.HOLD):
+        if wakes[0].cause in (*FOR_PODS, WakeTrigger.HOLD):
             return change <= 0
         is_cheaper = node.name == outpriced and context.cost(wakes[0].node) < context.cost(node.name)
-        return wakes[0].cause in (Trigger.MINIMUM, Trigger.SPARE) and change < int(is_cheaper)
+        return wakes[0].cause in (WakeTrigger.MINIMUM, WakeTrigger.SPARE) and change < int(is_cheaper)
 
     def _candidates(self) -> Iterator[Node]:
         """Yields the nodes that the rules would let go, one for each set of minimums and ceilings."""
@@ -114,7 +116,11 @@ class Exchanges:
         ):
             covering = tuple(c.on >= c.nodes and matches_all(c.selector, node.labels) for c in ceilings)
             kind = (covering, tuple(demand.covers(node) for demand in self._demands))
-            if any(covering) and kind not in seen and not rules.verdict(node, Trigger.EXCHANGE, Stage.PLAN):
+            if (
+                any(covering)
+                and kind not in seen
+                and not rules.verdict(node, DrainTrigger.EXCHANGE, Stage.PLAN)
+            ):
                 seen.add(kind)
                 yield node
 

@@ -6,8 +6,10 @@ from cba_controller.config.values import matches_all
 from cba_controller.lifecycle import scope
 from cba_controller.lifecycle.evidence import AGENTS_START_WITHIN, is_suspended
 from cba_controller.lifecycle.orders import has_open_wake_order
+from cba_controller.lifecycle.phase import drained_for
 from cba_controller.model import (
     ActionKind,
+    DrainTrigger,
     Event,
     EventReason,
     Hold,
@@ -15,8 +17,8 @@ from cba_controller.model import (
     Phase,
     Pod,
     Reason,
-    Trigger,
     Verdict,
+    WakeTrigger,
     findings,
 )
 from cba_controller.policy.context import PlanContext
@@ -36,14 +38,16 @@ _NOT_SWITCHABLE = (Reason.CANNOT_STOP, Reason.CANNOT_WAKE, Reason.UNVERIFIED, Re
 
 
 def explain_phase(context: PlanContext, admission: Admission, node: Node) -> Verdict:
-    """Returns the verdict for a node in any phase but `on`."""
-    state = node.marks.state
+    """Returns the verdict for a node in any phase but `on` and `down`."""
+    history = node.history
     phase = context.phase[node.name]
     if phase is not Phase.OFF and (setback := context.setback(node.name, *ActionKind)):
         return setback
     match phase:
         case Phase.DRAINING:
-            return Verdict(findings.DRAINING_ON_ORDER if state.cause is Trigger.DRAIN else findings.DRAINING)
+            return Verdict(
+                findings.DRAINING_ON_ORDER if drained_for(node) is DrainTrigger.DRAIN else findings.DRAINING
+            )
         case Phase.DRAINED:
             return Verdict(findings.HELD_DRAINED, node.name)
         case Phase.STOPPING:
@@ -51,14 +55,15 @@ def explain_phase(context: PlanContext, admission: Admission, node: Node) -> Ver
         case Phase.WAKING:
             operation = context.snapshot.running.get(node.name)
             return Verdict(
-                findings.WAKING, text=state.woken_for or (operation.why if operation else state.cause)
+                findings.WAKING,
+                text=history.woken_for or (operation.why if operation else history.woken_by or ""),
             )
         case Phase.REPLACING:
             return explain_step(context.snapshot.state, node)
-        case Phase.FAILED if not admission.refusal_but_for_ceilings(node, Trigger.RETRY):
-            return Verdict(findings.SET_ASIDE, node.name, until=state.backoff_until, text=state.failure)
+        case Phase.FAILED if not admission.refusal_but_for_ceilings(node, WakeTrigger.RETRY):
+            return Verdict(findings.SET_ASIDE, node.name, until=history.backoff_until, text=history.failure)
     asleep = findings.SUSPENDED if is_suspended(node) else findings.ASLEEP
-    return admission.refusal(node, Trigger.PENDING_PODS) or Verdict(asleep, node.name)
+    return admission.refusal(node, WakeTrigger.PENDING_PODS) or Verdict(asleep, node.name)
 
 
 def explain_down_nodes(context: PlanContext, admission: Admission) -> Iterator[tuple[str, Verdict]]:
@@ -69,7 +74,7 @@ def explain_down_nodes(context: PlanContext, admission: Admission) -> Iterator[t
         operation = context.snapshot.running.get(node.name)
         if operation and operation.verb is ActionKind.WAKE:
             yield node.name, Verdict(findings.WAKING, text=operation.why)
-        elif refusal := admission.refusal(node, Trigger.HOLD):
+        elif refusal := admission.refusal(node, WakeTrigger.HOLD):
             yield node.name, refusal
         elif has_open_wake_order(node, context.now):
             yield node.name, admission.stagger() or Verdict(findings.ORDER_AWAITS_STOP)
@@ -91,7 +96,7 @@ def explain_bound_pods(context: PlanContext, admission: Admission) -> Iterator[t
     """Yields each pod that is bound to a machine that is off, and whether that machine wakes for it."""
     for node, pod in stranded_pods(context):
         phase = context.phase[node.name]
-        refusal = admission.refusal(node, Trigger.PENDING_PODS)
+        refusal = admission.refusal(node, WakeTrigger.PENDING_PODS)
         if phase is Phase.WAKING:
             verdict = Verdict(findings.MACHINE_ON_ITS_WAY, node.name)
         elif refusal and refusal.finding is findings.AT_CEILING:
@@ -154,9 +159,7 @@ def blocked_power_offs(context: PlanContext, verdicts: Mapping[str, Verdict]) ->
         if verdict := verdicts.get(name):
             power = snapshot.wiring_of(name)
             too_early = (
-                snapshot.stale
-                or power.probing
-                or context.now <= node.marks.state.booted_at + AGENTS_START_WITHIN
+                snapshot.stale or power.probing or context.now <= node.history.booted_at + AGENTS_START_WITHIN
             )
             should_work = not too_early and power.off_driver != "disabled"
             if verdict.reason in _BLOCKED or (verdict.reason in _NOT_SWITCHABLE and should_work):

@@ -6,11 +6,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cba_controller.config.schema import Config
-from cba_controller.lifecycle.phase import uses_slot
-from cba_controller.model import Limit, Pod, Snapshot, Trigger, Verdict
+from cba_controller.lifecycle.phase import drained_for, uses_slot
+from cba_controller.model import DrainTrigger, Limit, Pod, Snapshot, Verdict
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.shedding import Shedding
-from cba_controller.policy.unhelpful import workload_of
 
 
 class Forcing(NamedTuple):
@@ -34,7 +33,7 @@ def force(limit: Limit, snapshot: Snapshot, config: Config, now: float) -> Forci
         return [pod for name in sorted(names) for pod in snapshot.on(name).workload if pod.deleted_at is None]
 
     def forcing(names: Set[str]) -> Limit:
-        workloads = frozenset(map(workload_of, pods_on(names)))
+        workloads = frozenset(pod.workload for pod in pods_on(names))
         return replace(limit, forced_nodes=frozenset(names), forced_workloads=workloads)
 
     def shedding(order: Limit) -> Shedding:
@@ -46,5 +45,5 @@ def force(limit: Limit, snapshot: Snapshot, config: Config, now: float) -> Forci
     going = set(by_force.due) if len(by_force.due) > len(safely.due) else set()
     # A limit that is renewed must not call off the drains that it has begun.
     under_way = (n for n in snapshot.nodes.values() if uses_slot(n))
-    going |= {node.name for node in under_way if node.marks.state.cause is Trigger.FORCED_LIMIT}
+    going |= {node.name for node in under_way if drained_for(node) is DrainTrigger.FORCED_LIMIT}
     return Forcing(forcing(going), pods_on(going), by_force.verdicts)

@@ -21,7 +21,7 @@ def draw_ranks(nodes: Iterable[Node], snapshot: Snapshot) -> dict[str, int]:
 
 def costs(nodes: Sequence[Node], snapshot: Snapshot) -> dict[str, Cost]:
     """Returns each machine's cost: by its idle draw, and where that does not tell them apart, by its size."""
-    sizes = {node.name: node.marks.state.capacity or node.allocatable for node in nodes}
+    sizes = {node.name: node.history.capacity or node.allocatable for node in nodes}
     cores, memory = (_ranks({name: size.get(r) for name, size in sizes.items()}) for r in (CPU, MEMORY))
     draw = draw_ranks(nodes, snapshot)
     return {n.name: (draw[n.name], bool(accelerators_of(n)), cores[n.name], memory[n.name]) for n in nodes}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from cba_controller.model import Phase, Reason, Trigger, Verdict
+from cba_controller.model import DrainTrigger, Phase, Reason, Verdict
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.rules.rule import Stage
 from cba_controller.policy.rules.table import RuleChecker
@@ -36,12 +36,12 @@ def choose_heir(context: PlanContext, verdicts: Mapping[str, Verdict]) -> str:
     rules = RuleChecker(
         PlanContext(leaderless, context.config, context.now, context.strategies, context.memory)
     )
-    if not standbys or rules.verdict(snapshot.nodes[own], Trigger.IDLE, Stage.PLAN):
+    if not standbys or rules.verdict(snapshot.nodes[own], DrainTrigger.IDLE, Stage.PLAN):
         return ""
     # A new leader's timers begin again, so following the work from node to node would let nothing sleep.
     context.requeue_at(settled_at := context.memory.started_at + 2 * context.config.unneeded_for)
     for name in standbys:
-        needed = rules.verdict(snapshot.nodes[name], Trigger.IDLE, Stage.PLAN)
+        needed = rules.verdict(snapshot.nodes[name], DrainTrigger.IDLE, Stage.PLAN)
         if needed and needed.reason not in _SAYS_NOTHING and context.now >= settled_at:
             return name
         if not needed and context.cost(name) < context.cost(own):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from cba_controller.config.values import matches_any
 from cba_controller.lifecycle.phase import MARKED_OFF
 from cba_controller.lifecycle.scope import is_disabled
-from cba_controller.model import Load, Node, Phase
+from cba_controller.model import Load, Node, Phase, Verdict, findings
 from cba_controller.policy.context import PlanContext
 
 _QUANTILES = {"median": 0.5, "p75": 0.75, "p90": 0.9}
@@ -34,6 +34,7 @@ class Loads:
         self._readings = context.snapshot.readings.loads
         self._settings = settings = config.load_average_strategy
         self._overrides = config.dry_run_load
+        self._context = context
         self._now, self._fresh_for = context.now, 3 * (config.poll_interval + settings.timeout_seconds) + 10
         # Unless the cluster's load counts, a node is asked often only once it is about to go off.
         self._last_stands = settings.enabled is None and not context.reconsidered
@@ -48,8 +49,10 @@ class Loads:
             and not matches_any(settings.exclude_from_aggregate_labels, node.labels)
         ]
         self._known = {node.name: load for node in members if (load := self._fresh(node))}
-        self.counted, self.unknown = len(members), len(members) - len(self._known)
-        """How many nodes count towards the cluster's load, and how many of them have no fresh reading."""
+        unknown = len(members) - len(self._known)
+        too_many = 2 * unknown > len(members) and self._overrides.cluster_down is None
+        self.doubt = Verdict(findings.LOADS_UNKNOWN, value=unknown, limit=len(members)) if too_many else None
+        """Set if most of the nodes that count towards the cluster's load have no fresh reading."""
         self._ordered = sorted(load.per_core for load in self._known.values())
         self._cores = sum(load.cores for load in self._known.values())
         self._moved = 0.0
@@ -68,6 +71,14 @@ class Loads:
         """Whether the node's load was read too long ago to begin a drain on."""
         load = self._readings.get(node.name) if self._last_stands and self._overrides.node is None else None
         return load is not None and load.read_at < self._now - self._fresh_for / 2
+
+    def is_quiet(self, node: Node) -> bool:
+        """Whether the node's own load and that of the others are known, and would let it go."""
+        own, settings = self.per_core(node), self._settings
+        others_are_quiet = (
+            node.name in self._context.of_no_use or self.without(node) < settings.scale_down_threshold
+        )
+        return own is not None and own < settings.node_threshold and others_are_quiet and not self.doubt
 
     def without(self, node: Node) -> float:
         """Returns the load of the other nodes."""

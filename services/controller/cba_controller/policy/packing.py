@@ -4,11 +4,10 @@ from collections import Counter
 
 from cba_controller.lifecycle.scope import is_control_plane, is_disabled
 from cba_controller.lifecycle.transitions import SURPLUS, without_surplus_taints
-from cba_controller.model import Action, ActionKind, Node, NodePatch, Trigger
+from cba_controller.model import Action, ActionKind, DrainTrigger, Node, NodePatch
 from cba_controller.model.records import total_requests
 from cba_controller.policy.context import PlanContext
-from cba_controller.policy.rules.rule import Stage
-from cba_controller.policy.rules.table import RuleChecker
+from cba_controller.policy.rules.table import COULD_GO_ONCE_EMPTY, RuleChecker
 from cba_controller.policy.scale_up.demand import NodeDemand
 from cba_controller.policy.scale_up.pool import SleeperPool
 from cba_controller.policy.scale_up.sources import minimums
@@ -102,12 +101,15 @@ def _surplus(context: PlanContext, rules: RuleChecker, spares: set[str]) -> set[
 
     surplus: set[str] = set()
     # A machine that was woken for a pod looks empty until that pod is bound.
-    awaited = {name for name, _ in context.memory.wake.woken_for.values()} | rules.removal.last_to_go
+    awaited = {name for name, _ in context.memory.wake.attempts.woken_for.values()} | rules.removal.last_to_go
     for node in sorted((node for node in context.managed_schedulable if node.name not in awaited), key=rank):
         pods = snapshot.on(node.name)
         room_left = room - Counter(node.allocatable)
         wanted_left = wanted - (Counter(pods.requests) - Counter(pods.workload_requests))
-        if wanted_left <= room_left and rules.try_remove(node, Trigger.IDLE, Stage.PACKING) is None:
+        if (
+            wanted_left <= room_left
+            and rules.try_remove(node, DrainTrigger.IDLE, COULD_GO_ONCE_EMPTY) is None
+        ):
             if _herds_onto_full_nodes(context, rules, {node.name, *surplus, *spares}):
                 break
             surplus.add(node.name)

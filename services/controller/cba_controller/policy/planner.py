@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, starmap
 
 from cba_controller.config.schema import Config
+from cba_controller.lifecycle import transitions
 from cba_controller.lifecycle.devices import device_annotations
-from cba_controller.lifecycle.ready_time import is_slower_than_recorded, measured_until
-from cba_controller.lifecycle.scope import is_managed
-from cba_controller.lifecycle.transitions import amended
+from cba_controller.lifecycle.phase import UNTOUCHED
+from cba_controller.lifecycle.ready_time import is_slower_than_recorded
+from cba_controller.lifecycle.scope import is_managed, why_off_limits
 from cba_controller.model import (
     Action,
     ActionKind,
@@ -23,8 +24,9 @@ from cba_controller.model import (
     findings,
     keys,
 )
+from cba_controller.model.codec import NODE_STATE_VERSION
 from cba_controller.model.draw import Draw
-from cba_controller.policy import explain, unhelpful
+from cba_controller.policy import explain, misses
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.leadership import choose_heir
 from cba_controller.policy.packing import pack
@@ -32,7 +34,6 @@ from cba_controller.policy.recovery import recover
 from cba_controller.policy.replacement import ReplacementPlanner
 from cba_controller.policy.scale_down import ScaleDown
 from cba_controller.policy.scale_up.pipeline import WakePipeline
-from cba_controller.policy.scale_up.rotation import rotation
 from cba_controller.policy.shedding import Shedding
 from cba_controller.policy.strategy import Strategy
 from cba_controller.policy.waits import explain_waits
@@ -62,7 +63,7 @@ def plan_scale_up(
     nodes = {
         name: explain.explain_phase(context, wakes.admission, snapshot.nodes[name])
         for name, phase in context.phase.items()
-        if phase is not Phase.ON
+        if phase not in UNTOUCHED
     }
     room = wakes.room()
     nodes.update(explain_waits(context, room))
@@ -72,9 +73,7 @@ def plan_scale_up(
     sleepers = {node.name: snapshot.wiring_of(node.name) for node in context.powered_down}
     pods = wakes.pods
     of_pods, told = pods.explain()
-    remembered = WakeMemory(
-        pods.woken_for, context.rollouts.memory, sleepers, pods.losses.memory, pods.guesses.memory
-    )
+    remembered = WakeMemory(context.rollouts.memory, sleepers, pods.attempts.memory)
     return Plan(
         dataclasses.replace(memory, wake=remembered),
         _one_each([*wakes.admission.actions, *recover(context)]),
@@ -117,16 +116,17 @@ def plan_scale_down(
     offs = [a for a in down.actions if not (held_back and context.cooldown_of(snapshot.nodes[a.node]))]
     actions = [*roll.actions, *offs]
     if not (actions or waking or wakes.admission.actions):
-        wakes.serve((lambda *_: down.wakes) if down.wakes else rotation)
+        wakes.serve(down.wakes) if down.wakes else wakes.serve_all(when_idle=True)
     taints, untainted_at = pack(context)
     notes = (
         ()
         if snapshot.state.released
         else (
             *_store_discovered(context),
+            *islice(_store_in_todays_format(context), _MOST_SMALL_WRITES),
             *_store_ready_times(context),
             *islice(_store_draw(context), _MOST_SMALL_WRITES),
-            *unhelpful.writes(snapshot, context.unhelpful),
+            *misses.writes(snapshot, context.misses),
             *islice(_store_devices(context), _MOST_SMALL_WRITES),
         )
     )
@@ -193,9 +193,19 @@ def _store_discovered(context: PlanContext) -> Iterator[Action]:
             )
 
 
+def _store_in_todays_format(context: PlanContext) -> Iterator[Action]:
+    """Yields the writes after which a replica that knows only an earlier format leaves each node alone."""
+    for node in context.snapshot.nodes.values():
+        marks = node.marks
+        is_stored = marks.format or (marks.off_since is not None and not marks.unreadable)
+        if is_stored and marks.format < NODE_STATE_VERSION and not why_off_limits(node, context.config):
+            why = f"to store its state in format {NODE_STATE_VERSION}"
+            yield Action.write(ActionKind.ANNOTATE, node, why, transitions.in_todays_format(node))
+
+
 def _store_draw(context: PlanContext) -> Iterator[Action]:
     """Yields the writes that keep on each Node what its machine has been measured to draw."""
-    for node in context.in_phase(Phase.ON, Phase.OFF):
+    for node in context.in_phase(*UNTOUCHED, Phase.OFF):
         draw = context.snapshot.wiring_of(node.name).draw
         is_news = draw != _UNMEASURED and not draw.is_near(Draw.stored(node.annotations))
         if is_news and is_managed(node, context.config):
@@ -207,7 +217,7 @@ def _store_devices(context: PlanContext) -> Iterator[Action]:
     """Yields the writes that keep on each Node the devices that its ResourceSlices show."""
     snapshot, config = context.snapshot, context.config
     if snapshot.dynamic_resources and not snapshot.stale:
-        for node in context.in_phase(Phase.ON, Phase.OFF):
+        for node in context.in_phase(*UNTOUCHED, Phase.OFF):
             change = device_annotations(node, snapshot, config, context.now)
             if change and is_managed(node, config) and not context.setback(node.name, ActionKind.ANNOTATE):
                 why = "its ResourceSlices have changed"
@@ -218,5 +228,5 @@ def _store_ready_times(context: PlanContext) -> Iterator[Action]:
     """Yields the writes that add to a machine's time to be ready while it waits for its devices or taints."""
     for node in context.initializing:
         if is_slower_than_recorded(node, context.now):
-            patch = amended(node, **measured_until(node, context.now, resumed=node.marks.state.resumed))
+            patch = transitions.still_getting_ready(node, context.now)
             yield Action.write(ActionKind.ANNOTATE, node, "it takes longer to be ready than recorded", patch)

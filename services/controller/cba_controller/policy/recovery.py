@@ -4,18 +4,18 @@ from msgspec.structs import replace
 
 from cba_controller.config.values import format_duration
 from cba_controller.lifecycle import evidence, scope, transitions
-from cba_controller.lifecycle.phase import phase_of, phase_since, uses_slot
+from cba_controller.lifecycle.phase import MARKED_OFF, UNTOUCHED, drained_for, phase_of, request_of, uses_slot
 from cba_controller.lifecycle.waits import wait_ends
 from cba_controller.model import (
     Action,
     ActionKind,
     ClusterState,
+    DrainTrigger,
     Hold,
     Node,
     NodePatch,
     Phase,
     Snapshot,
-    Trigger,
 )
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.replacement import is_replaced
@@ -30,7 +30,11 @@ def recover(context: PlanContext) -> list[Action]:
     snapshot = context.snapshot
     actions = [
         Action(
-            ActionKind.REPLACE, entry.node, "its replacement is under way", Trigger.REPLACEMENT, uid=entry.uid
+            ActionKind.REPLACE,
+            entry.node,
+            "its replacement is under way",
+            DrainTrigger.REPLACEMENT,
+            uid=entry.uid,
         )
         for entry in snapshot.state.replacements
     ]
@@ -65,13 +69,13 @@ def _recover_replacement(context: PlanContext, node: Node) -> Action | None:
     on_aws, given_up = scope.is_on_aws(node, context.config), is_replaced(context, node)
     if evidence.has_rebooted(node) and node.ready and not (on_aws and given_up):
         return _restore(node, "it has rebooted", transitions.replaced(node, context.now))
-    was_told = bool(node.marks.state.not_after)
+    was_told = bool(request_of(node).not_after)
     if was_told and not (given_up or on_aws):
         why = "its Node shows that it was told to reboot"
-        return Action(ActionKind.REPLACE, node.name, why, Trigger.REPLACEMENT, uid=node.uid)
+        return Action(ActionKind.REPLACE, node.name, why, DrainTrigger.REPLACEMENT, uid=node.uid)
     if was_told and on_aws:
         # A terminated instance's Node stays Ready for a while.
-        context.requeue_at(lapses_at := node.marks.state.not_after + _READY_LINGERS)
+        context.requeue_at(lapses_at := request_of(node).not_after + _READY_LINGERS)
         if context.now < lapses_at:
             return None
     if was_told and not node.ready:
@@ -85,32 +89,32 @@ def _end_stuck_drain(context: PlanContext, node: Node) -> Action | None:
     setbacks = (snapshot.setbacks.get((node.name, kind)) for kind in _DRAINING_KINDS)
     trouble = next((setback.text for setback in setbacks if setback), snapshot.stale)
     # Once a request may have been sent, only the machine can show what became of it.
-    if not trouble or node.marks.state.not_after:
+    if not trouble or request_of(node).not_after:
         return None
     context.requeue_at(deadline := wait_ends(node, config))
     if context.now < deadline:
         return None
-    why = f"it was not drained within {format_duration(round(deadline - phase_since(node)))}: {trouble}"
+    why = f"it was not drained within {format_duration(round(deadline - node.state.since))}: {trouble}"
     return _restore(node, why, transitions.backed_off(node, context.now, config, why))
 
 
 def _recover_node(context: PlanContext, node: Node) -> Action | None:
-    state, now, phase = node.marks.state, context.now, context.phase[node.name]
+    history, now, phase = node.history, context.now, context.phase[node.name]
     released = context.snapshot.state.released
     if node.marks.hold_until is not None:
         context.requeue_at(node.marks.hold_until)
-    if phase is Phase.ON and state.resumed and (action := judge_resume(context, node)):
+    if phase is Phase.ON and history.resumed and (action := judge_resume(context, node)):
         return action
-    if phase is Phase.ON and not (state.may_stop_until or state.hold_seen or node.marks.hold):
+    if phase in UNTOUCHED and not (history.may_stop_until or history.hold_seen or node.marks.hold):
         return None
     if phase in (Phase.DRAINING, Phase.REPLACING) and (action := _end_stuck_drain(context, node)):
         return action
     # What we began, we finish, whatever the labels have become.
     if uses_slot(node):
-        kind = ActionKind.DRAIN if state.cause is Trigger.DRAIN else ActionKind.POWER_OFF
-        return Action(kind, node.name, f"it was left {phase}", state.cause)
+        kind = ActionKind.DRAIN if drained_for(node) is DrainTrigger.DRAIN else ActionKind.POWER_OFF
+        return Action(kind, node.name, f"it was left {phase}", drained_for(node))
     if phase is Phase.WAKING:
-        return Action(ActionKind.WAKE, node.name, "it was left waking", state.cause)
+        return Action(ActionKind.WAKE, node.name, "it was left waking", history.woken_by)
     if phase is Phase.DRAINED:
         if node.marks.hold_at(now) is Hold.DRAIN and node.cordoned and not released:
             return None
@@ -119,16 +123,16 @@ def _recover_node(context: PlanContext, node: Node) -> Action | None:
         return _recover_replacement(context, node)
     if scope.why_off_limits(node, context.config) and not released:
         return None
-    if phase is not Phase.ON and node.ready:
+    if phase in MARKED_OFF and node.ready:
         answers = (
             evidence.is_suspended(node) and context.snapshot.wiring_of(node.name).answers_though_suspended
         )
         if answers or evidence.is_back(node, now):
             return _restore(node, "it is up again", transitions.booted(node, now, context.config))
-        context.requeue_at(state.not_after + 1)
+        context.requeue_at(request_of(node).not_after + 1)
     if phase is Phase.STOPPING:
         return Action(ActionKind.POWER_OFF, node.name, "it is marked off, but still Ready")
-    if phase is Phase.ON and evidence.stopped_late(node, now):
+    if phase is Phase.DOWN and evidence.stopped_late(node, now):
         return Action.write(
             ActionKind.MARK_OFF, node, "its shutdown took effect late", transitions.off(node, now)
         )
@@ -141,20 +145,15 @@ def _restore(node: Node, why: str, patch: NodePatch) -> Action:
 
 def _uses_up_hold(node: Node, now: float) -> bool:
     """Whether a new `on` hold finds the node running, or failed. One that is down gets a wake instead."""
-    if phase_of(node) is Phase.ON:
+    if phase_of(node) in UNTOUCHED:
         return node.ready and not node.marks.unreadable
-    return now < node.marks.state.backoff_until
+    return now < node.history.backoff_until
 
 
 def _follow_hold(node: Node, now: float) -> Action | None:
     """Lets an `on` hold clear a back-off. Only once, or a machine that keeps failing would get no pause."""
-    marks = node.marks
-    if marks.hold_at(now) is not Hold.ON:
-        if marks.state.hold_seen:
-            return Action.write(
-                ActionKind.ANNOTATE, node, "its hold has ended", transitions.amended(node, hold_seen="")
-            )
-    elif marks.state.hold_seen != marks.hold_id and _uses_up_hold(node, now):
-        patch = transitions.amended(node, hold_seen=marks.hold_id, backoff_until=0, failures=0)
-        return Action.write(ActionKind.ANNOTATE, node, "its hold has taken effect", patch)
-    return None
+    hold = node.marks.hold_id if node.marks.hold_at(now) is Hold.ON else ""
+    if node.history.hold_seen == hold or (hold and not _uses_up_hold(node, now)):
+        return None
+    why = "its hold has taken effect" if hold else "its hold has ended"
+    return Action.write(ActionKind.ANNOTATE, node, why, transitions.hold_seen(node, hold))

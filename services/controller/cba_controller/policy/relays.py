@@ -11,8 +11,8 @@ class RelayCoverage:
         self._snapshot = context.snapshot
         self._staying: set[str] = set()
         for node in context.in_phase(Phase.ON, Phase.DRAINED):
-            context.requeue_at(node.marks.state.may_stop_until)
-            if node.ready and context.now >= node.marks.state.may_stop_until:
+            context.requeue_at(node.history.may_stop_until)
+            if node.ready and context.now >= node.history.may_stop_until:
                 self._staying.add(node.name)
         self._dependants: dict[tuple[frozenset[str], frozenset[str]], str] = {}
         """For each set of live and silent relays, one of the machines that only they can wake."""

@@ -5,19 +5,19 @@ from functools import cached_property
 
 from cba_controller.lifecycle.awake import as_awake, as_uncordoned
 from cba_controller.lifecycle.orders import trigger_for
+from cba_controller.lifecycle.phase import drained_for
 from cba_controller.lifecycle.waits import is_patient
-from cba_controller.model import Node, Phase, Pod, Trigger, Verdict, findings
+from cba_controller.model import DrainTrigger, Node, Phase, Pod, Verdict, findings
 from cba_controller.model.cron_jobs import CRON_JOB_KIND
 from cba_controller.model.provisioning import REQUEST_KIND
 from cba_controller.policy.buffers import Buffers
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.load import Loads
 from cba_controller.policy.relays import RelayCoverage
-from cba_controller.policy.scale_up.demand import Demand, NodeDemand, PodDemand, largest_first
+from cba_controller.policy.scale_up.demand import Demand, NodeDemand, PodDemand, WakeRequest, largest_first
 from cba_controller.policy.scale_up.pool import SleeperPool
 from cba_controller.policy.scale_up.room import machines_to_come, may_wake_for
 from cba_controller.policy.scale_up.sources import standing_demand
-from cba_controller.policy.unhelpful import workload_of
 from cba_controller.scheduling.doubt import why_unpredictable
 from cba_controller.scheduling.simulation import Simulation
 
@@ -60,6 +60,11 @@ class RemovalSimulator:
         """Each demand for a number of nodes, with the nodes that it covers and those that count for it."""
         demands = (demand for demand in self._demand if isinstance(demand, NodeDemand))
         return [(demand, *demand.supply(self._context)) for demand in demands]
+
+    @cached_property
+    def asked_for(self) -> dict[str, str]:
+        """The nodes that a standing demand names, each with why."""
+        return {demand.node.name: demand.why for demand in self._demand if isinstance(demand, WakeRequest)}
 
     @cached_property
     def last_to_go(self) -> set[str]:
@@ -109,7 +114,7 @@ class RemovalSimulator:
         """Returns the nodes that `why_pods_cannot_move` found for this node's pods."""
         return {place for _, place in self._moves.get(node.name, ())}
 
-    def remove(self, node: Node, trigger: Trigger) -> None:
+    def remove(self, node: Node, trigger: DrainTrigger) -> None:
         """Takes the node out of service, so that the next is judged without it."""
         self.removed.append(node)
         if node.name in self._moves:
@@ -122,7 +127,7 @@ class RemovalSimulator:
             counted -= {node.name, *(self.destinations(node) if demand.empty else ())}
         self.buffers.remove(node)
         self.loads.remove(node)
-        if trigger is not Trigger.DRAIN:
+        if trigger is not DrainTrigger.DRAIN:
             self.relays.remove(node)
 
     @cached_property
@@ -136,8 +141,7 @@ class RemovalSimulator:
     @cached_property
     def _nominated(self) -> dict[str, Verdict]:
         """The nodes that a waiting pod is expected on, by its scheduler's word or by our guess."""
-        pods, guesses = self._context.snapshot.unbound, self._context.memory.wake.guesses
-        guessed = guesses.guessed if guesses else {}
+        pods, guessed = self._context.snapshot.unbound, self._context.memory.wake.attempts.guessed
         tried = {guessed[p.uid]: Verdict(findings.ON_TRIAL, pod=p.key) for p in pods if p.uid in guessed}
         return tried | {
             p.nominated_node: Verdict(findings.NOMINATED, pod=p.key) for p in pods if p.nominated_node
@@ -152,18 +156,19 @@ class RemovalSimulator:
         if (reconsidered := nodes.get(context.reconsidered)) and reconsidered.cordoned:
             simulation.wake(as_uncordoned(reconsidered))
         for node in context.in_phase(Phase.DRAINING):
-            if node.marks.state.cause is Trigger.FORCED_LIMIT:
+            if drained_for(node) is DrainTrigger.FORCED_LIMIT:
                 _close(simulation, node)
             elif is_patient(node, trigger_for(node, context.now)):
                 _keep_room_for_services(simulation, node)
             elif isinstance(result := self._empty(simulation, node), Verdict):
                 self._stuck_drain = result.within(findings.OTHER_DRAIN_STUCK, node.name)
         waiting = [pod for demand in self._demand if isinstance(demand, PodDemand) for pod in demand.pods]
-        if waiting and context.unhelpful:
+        unhelped = {
+            w for w, machines in context.misses.items() if not all(m.went_down for m in machines.values())
+        }
+        if waiting and unhelped:
             # Room did not help these, so none is kept for them.
-            waiting = [
-                pod for pod in waiting if pod.nominated_node or workload_of(pod) not in context.unhelpful
-            ]
+            waiting = [pod for pod in waiting if pod.nominated_node or pod.workload not in unhelped]
         with_room = set(map(id, simulation.with_room(waiting)))
         for pod in largest_first(pod for pod in waiting if pod.nominated_node or id(pod) in with_room):
             if place := pod.nominated_node if pod.nominated_node in nodes else simulation.find_place(pod):

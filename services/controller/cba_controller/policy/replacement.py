@@ -4,10 +4,12 @@ import math
 
 from cba_controller.config.schema import Config
 from cba_controller.lifecycle import scope
+from cba_controller.lifecycle.phase import UNTOUCHED
 from cba_controller.model import (
     Action,
     ActionKind,
     ClusterState,
+    DrainTrigger,
     Event,
     EventReason,
     Node,
@@ -15,14 +17,14 @@ from cba_controller.model import (
     Reason,
     Replacement,
     Step,
-    Trigger,
     Verdict,
+    WakeTrigger,
     findings,
 )
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.rules import pods
 from cba_controller.policy.rules.rule import Stage
-from cba_controller.policy.rules.table import RuleChecker
+from cba_controller.policy.rules.table import REQUEST_STANDS, RuleChecker
 from cba_controller.policy.scale_up.admission import Admission
 
 _WHY = "it asks to be replaced"
@@ -55,7 +57,7 @@ def most_at_once(state: ClusterState, config: Config) -> int:
 
 def goes_alone(context: PlanContext, node: Node) -> bool:
     """Whether this node may begin only while no other is being replaced, as it holds storage."""
-    return pods.storage_on(RuleChecker(context).candidate(node, Trigger.REPLACEMENT)) is not None
+    return pods.storage_on(RuleChecker(context).candidate(node, DrainTrigger.REPLACEMENT)) is not None
 
 
 def explain_step(state: ClusterState, node: Node) -> Verdict:
@@ -125,7 +127,7 @@ class ReplacementPlanner:
 
     def _why_it_may_stall(self, node: Node) -> Verdict | None:
         """Names a pod that does not end by itself, or a budget that a cordon may not lift."""
-        candidate = self._rules.candidate(node, Trigger.REPLACEMENT)
+        candidate = self._rules.candidate(node, DrainTrigger.REPLACEMENT)
         awaited = pods.awaited_pods(candidate)
         for pod in self._context.snapshot.on(node.name).workload if awaited else ():
             if pod.key in awaited and pod.restart_policy == "Always":
@@ -135,7 +137,7 @@ class ReplacementPlanner:
 
     def _is_woken_for_it(self, node: Node) -> bool:
         operation = self._context.snapshot.running.get(node.name)
-        return Trigger.REPLACEMENT in (node.marks.state.cause, operation and operation.cause)
+        return (operation.cause if operation else node.history.woken_by) is WakeTrigger.REPLACEMENT
 
     def _decide(self, node: Node) -> Verdict:
         snapshot, phase = self._context.snapshot, self._context.phase[node.name]
@@ -143,12 +145,12 @@ class ReplacementPlanner:
             return explain_step(snapshot.state, node)
         if node.uid in self._begun:
             return Verdict(findings.REPLACEMENT_BEGINS)
-        if phase is not Phase.ON:
-            withdrawn = self._rules.verdict(node, Trigger.REPLACEMENT, Stage.REQUEST)
+        if phase not in UNTOUCHED:
+            withdrawn = self._rules.verdict(node, DrainTrigger.REPLACEMENT, REQUEST_STANDS)
             return withdrawn or (
                 self._wake(node) if phase is Phase.OFF else Verdict(findings.AWAITS_PHASE, name=phase)
             )
-        verdict = self._rules.verdict(node, Trigger.REPLACEMENT, Stage.PLAN)
+        verdict = self._rules.verdict(node, DrainTrigger.REPLACEMENT, Stage.PLAN)
         # These pass by themselves, so a node that waits for one keeps its place ahead of the leader's.
         if verdict and verdict.reason not in (Reason.BUDGET, Reason.QUEUED):
             return verdict
@@ -159,17 +161,19 @@ class ReplacementPlanner:
             stall = self._stalls.get(node.name) if verdict.reason is Reason.QUEUED else None
             return Verdict(findings.GOES_AFTER_OTHERS, pod=stall.pod, cause=stall) if stall else verdict
         self._rules.removal.removed.append(node)
-        self.actions.append(Action(ActionKind.REPLACE, node.name, _WHY, Trigger.REPLACEMENT, uid=node.uid))
+        self.actions.append(
+            Action(ActionKind.REPLACE, node.name, _WHY, DrainTrigger.REPLACEMENT, uid=node.uid)
+        )
         return Verdict(findings.REPLACED_NOW)
 
     def _wake(self, node: Node) -> Verdict:
         """Wakes a sleeper. That boot counts as its reboot, while an EC2 instance is replaced afterwards."""
-        if refusal := self._admission.refusal(node, Trigger.REPLACEMENT):
+        if refusal := self._admission.refusal(node, WakeTrigger.REPLACEMENT):
             return Verdict(findings.REBOOT_HELD_OFF) if refusal.finding is findings.HELD_OFF else refusal
         self._others_go_first = True
         if verdict := self._admission.stagger() or self._take_turn():
             return verdict
-        self._admission.admit(node, Trigger.REPLACEMENT, _WHY)
+        self._admission.admit(node, WakeTrigger.REPLACEMENT, _WHY)
         on_aws = scope.is_on_aws(node, self._context.config)
         return Verdict(findings.WOKEN_FIRST if on_aws else findings.WOKEN_INSTEAD)
 

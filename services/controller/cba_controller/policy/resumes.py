@@ -1,6 +1,5 @@
 """Notices a machine that has resumed without its devices, so that it is powered off in future."""
 
-from cba_controller.lifecycle import transitions
 from cba_controller.lifecycle.awake import lost_in_resume
 from cba_controller.lifecycle.devices import lacks_slices
 from cba_controller.model import Action, ActionKind, Event, EventReason, Node, NodePatch, Snapshot, keys
@@ -12,7 +11,7 @@ _BLAMED_FOR = 600
 
 def devices_lost(node: Node, snapshot: Snapshot) -> str:
     """Names the devices that a machine lacks since its resume, or returns ""."""
-    if not node.marks.state.resumed:
+    if not node.history.resumed:
         return ""
     return ", ".join(
         [*sorted(lost_in_resume(node)), *(["DRA devices"] if lacks_slices(node, snapshot) else [])]
@@ -21,7 +20,7 @@ def devices_lost(node: Node, snapshot: Snapshot) -> str:
 
 def judge_resume(context: PlanContext, node: Node) -> Action | None:
     """Returns the write that marks a node in service whose devices did not follow its resume in time."""
-    due = node.marks.state.booted_at + context.config.wake.device_timeout
+    due = node.history.booted_at + context.config.wake.device_timeout
     is_open = node.ready and context.now < due + _BLAMED_FOR and keys.SUSPEND_FAILED not in node.annotations
     if not (is_open and (lost := devices_lost(node, context.snapshot))):
         return None
@@ -32,4 +31,4 @@ def judge_resume(context: PlanContext, node: Node) -> Action | None:
     context.events.append(
         Event(EventReason.SUSPEND_FAILED, f"{why}, so it is powered off in future", node.name)
     )
-    return Action.write(ActionKind.ANNOTATE, node, why, transitions.suspend_failed(NodePatch(), why))
+    return Action.write(ActionKind.ANNOTATE, node, why, NodePatch(annotations={keys.SUSPEND_FAILED: why}))

@@ -14,8 +14,8 @@ from cba_controller.model import (
     Pod,
     Rollout,
     Snapshot,
-    Trigger,
     Verdict,
+    WakeTrigger,
     findings,
 )
 
@@ -64,14 +64,12 @@ class Rollouts:
 
     def needs(self, node: Node) -> Verdict | None:
         """Returns which rollout keeps this node on, or None."""
-        state = node.marks.state
+        is_woken_for_one = node.history.woken_by is WakeTrigger.ROLLOUT
         for daemon_set, rollout in self._live:
             if pod := self._pod_of(daemon_set, node):
-                needed = (
-                    daemon_set.updated < daemon_set.desired or not pod.ready or state.cause is Trigger.ROLLOUT
-                )
+                needed = daemon_set.updated < daemon_set.desired or not pod.ready or is_woken_for_one
             else:
-                needed = state.cause is Trigger.ROLLOUT and state.woken_at >= rollout.began
+                needed = is_woken_for_one and node.history.woken_at >= rollout.began
             if needed:
                 name = f"{daemon_set.namespace}/{daemon_set.name}"
                 return Verdict(findings.ROLLOUT, name=name, until=rollout.began + LONGEST_HOLD)
@@ -93,7 +91,7 @@ class Rollouts:
             if pod := self._pod_of(daemon_set, node):
                 # Only a running kubelet starts a pod or gives it an address.
                 has_run = _is_updated(pod, daemon_set) and (pod.started or pod.ip)
-                had_its_turn = has_run and node.marks.state.woken_for_rollout
+                had_its_turn = has_run and node.history.woken_by is WakeTrigger.ROLLOUT
                 coming = phase_of(node) is Phase.WAKING and not has_failed_before(node)
                 if coming or (self._can_wake(node) and not had_its_turn):
                     sleepers.append(node)

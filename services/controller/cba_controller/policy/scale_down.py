@@ -4,9 +4,20 @@ import math
 
 from cba_controller.lifecycle.evidence import is_wake_untried
 from cba_controller.lifecycle.orders import trigger_for
-from cba_controller.lifecycle.phase import is_adopted, phase_of
+from cba_controller.lifecycle.phase import UNTOUCHED, awaits_test_wake, is_adopted, phase_of
 from cba_controller.lifecycle.scope import is_managed
-from cba_controller.model import SHEDDING, Action, ActionKind, Node, Phase, Reason, Trigger, Verdict, findings
+from cba_controller.model import (
+    SHEDDING,
+    Action,
+    ActionKind,
+    DrainTrigger,
+    Node,
+    Phase,
+    Reason,
+    Verdict,
+    WakeTrigger,
+    findings,
+)
 from cba_controller.policy.ceilings import Headroom, verdict_of
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.exchange import Exchanges
@@ -16,11 +27,11 @@ from cba_controller.policy.scale_up.demand import WakeRequest
 from cba_controller.policy.shedding import Shedding
 
 _ORDERS = {
-    Trigger.HOLD: "it is held off",
-    Trigger.DRAIN: "it is held drained",
-    Trigger.TEST: "it is to be tested",
+    DrainTrigger.HOLD: "it is held off",
+    DrainTrigger.DRAIN: "it is held drained",
+    DrainTrigger.TEST: "it is to be tested",
 }
-_UNTESTED = {Trigger.DRAIN, Trigger.EXCHANGE, *SHEDDING}
+_UNTESTED = {DrainTrigger.DRAIN, DrainTrigger.EXCHANGE, *SHEDDING}
 """These wait for no test wake: a drain powers nothing off, and a ceiling would allow no wake."""
 _CANNOT_TELL = (Reason.LOAD_UNKNOWN, Reason.USAGE_UNKNOWN, Reason.STALE, Reason.CANNOT_STOP)
 """Objections that one missed answer can cause. They do not show that the node is needed."""
@@ -53,7 +64,7 @@ class ScaleDown:
         self.loads = rules.removal.loads
         self._last_to_go = rules.removal.last_to_go
         due = []
-        for node in sorted(context.in_phase(Phase.ON), key=self._rank):
+        for node in sorted(context.in_phase(*UNTOUCHED), key=self._rank):
             trigger = trigger_for(node, context.now)
             if verdict := rules.try_remove(node, trigger) or self._timer(node, trigger):
                 self.verdicts[node.name] = verdict
@@ -92,16 +103,16 @@ class ScaleDown:
             if context.now >= ends and is_calm and is_last:
                 if not exchanges.is_capped(other):
                     why = f"it costs less than {node.name}, which is on only for a minimum"
-                    self.wakes.append(WakeRequest(Trigger.MINIMUM, other, why))
+                    self.wakes.append(WakeRequest(WakeTrigger.MINIMUM, other, why))
                 elif not context.snapshot.on(node.name).workload:
                     outpriced = node.name
         if is_calm and (exchange := exchanges.at_ceiling(outpriced)):
             node, wake = exchange
             self._makes_way_for = f"it makes way for {wake.node} under a ceiling, as {wake.why}"
-            if verdict := self._timer(node, Trigger.EXCHANGE):
+            if verdict := self._timer(node, DrainTrigger.EXCHANGE):
                 self.verdicts[node.name] = verdict
             else:
-                self._start([(node, Trigger.EXCHANGE)])
+                self._start([(node, DrainTrigger.EXCHANGE)])
 
     def _shed(self) -> None:
         due = []
@@ -119,29 +130,29 @@ class ScaleDown:
 
     def _is_back_from_test(self, node: Node) -> bool:
         """Whether the node has been unneeded since before its test wake."""
-        state = node.marks.state
-        return state.woken_for_test and self._timers.get(node.name, math.inf) <= state.woken_at
+        since = self._timers.get(node.name, math.inf)
+        return node.history.woken_by is WakeTrigger.TEST and since <= node.history.woken_at
 
     def _rank(self, node: Node) -> tuple[object, ...]:
         """Orders go first, and the rest in their `sleep_order`."""
         context = self._context
         return (
-            trigger_for(node, context.now) is Trigger.IDLE,
+            trigger_for(node, context.now) is DrainTrigger.IDLE,
             node.name in self._last_to_go,
             context.sleep_order(node),
             # Among equals the oldest timer wins, or jitter in the load would keep resetting it.
             self._timers.get(node.name, math.inf),
-            node.marks.state.booted_at,
+            node.history.booted_at,
             self.loads.per_core(node) or 0,
             node.name,
         )
 
-    def _timer(self, node: Node, trigger: Trigger) -> Verdict | None:
+    def _timer(self, node: Node, trigger: DrainTrigger) -> Verdict | None:
         """Returns the last timer that a removable node still has to wait for, or None."""
         context, config = self._context, self._context.config
         started = context.memory.started_at + config.bootstrap_cooldown_seconds
         timers = [(started, findings.ORDER_AWAITS_START)]
-        if trigger is Trigger.IDLE:
+        if trigger is DrainTrigger.IDLE:
             unneeded = self._unneeded_timer(node)
             if context.now >= unneeded:
                 self.could_be_off.add(node.name)
@@ -165,7 +176,7 @@ class ScaleDown:
         context.requeue_at(ends)
         return ends
 
-    def _start(self, due: list[tuple[Node, Trigger]]) -> None:
+    def _start(self, due: list[tuple[Node, DrainTrigger]]) -> None:
         context, config = self._context, self._context.config
         busy = {
             node.name for node in context.in_phase(Phase.DRAINING, Phase.STOPPING) if not is_adopted(node)
@@ -189,19 +200,21 @@ class ScaleDown:
                 verdict = refusal
             else:
                 why = self._why(node, trigger)
-                kind = ActionKind.DRAIN if trigger is Trigger.DRAIN else ActionKind.POWER_OFF
+                kind = ActionKind.DRAIN if trigger is DrainTrigger.DRAIN else ActionKind.POWER_OFF
                 self.actions.append(Action(kind, node.name, why, trigger))
                 verdict = Verdict(
-                    findings.GOES_NOW if trigger is Trigger.IDLE else findings.GOES_ON_ORDER, text=why
+                    findings.GOES_NOW if trigger is DrainTrigger.IDLE else findings.GOES_ON_ORDER, text=why
                 )
                 under_test = node.name if needs_test else under_test
             self.verdicts[node.name] = verdict
 
-    def _why(self, node: Node, trigger: Trigger) -> str:
+    def _why(self, node: Node, trigger: DrainTrigger) -> str:
         if trigger in SHEDDING:
             return verdict_of(self._shedding.due[node.name][1]).problem
         return (
-            self._makes_way_for if trigger is Trigger.EXCHANGE else _ORDERS.get(trigger, "it is not needed")
+            self._makes_way_for
+            if trigger is DrainTrigger.EXCHANGE
+            else _ORDERS.get(trigger, "it is not needed")
         )
 
     def _is_untried(self, node: Node) -> bool:
@@ -226,7 +239,7 @@ class ScaleDown:
 def _in_test(context: PlanContext) -> list[Node]:
     """Returns the nodes whose power-off is followed by a test wake, or has only just begun and may be."""
     nodes = context.in_phase(Phase.DRAINING, Phase.STOPPING, Phase.OFF, Phase.WAKING)
-    return [node for node in nodes if node.marks.state.test_wake or phase_of(node) is Phase.ON]
+    return [node for node in nodes if awaits_test_wake(node) or phase_of(node) is Phase.ON]
 
 
 def _running_timers(context: PlanContext) -> dict[str, float]:

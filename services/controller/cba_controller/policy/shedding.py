@@ -1,7 +1,7 @@
 """Chooses the nodes that go off to bring the cluster under its ceilings."""
 
 from cba_controller.lifecycle.orders import trigger_for
-from cba_controller.model import Ceiling, Node, Trigger, Verdict
+from cba_controller.model import Ceiling, DrainTrigger, Node, Verdict
 from cba_controller.policy.ceilings import LIMIT, once_drains_end
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.rules.table import RuleChecker
@@ -12,7 +12,7 @@ class Shedding:
 
     def __init__(self, context: PlanContext) -> None:
         self._context = context
-        self.due: dict[str, tuple[Trigger, Ceiling]] = {}
+        self.due: dict[str, tuple[DrainTrigger, Ceiling]] = {}
         self.verdicts: dict[str, Verdict] = {}
         headroom = once_drains_end(context)
         if not headroom.is_exceeded:
@@ -22,9 +22,9 @@ class Shedding:
         rules = RuleChecker(context, keeps_room=False)
         for node in sorted(context.managed_schedulable, key=self._rank):
             ceiling = headroom.exceeded_with(node)
-            if ceiling and trigger_for(node, context.now) in (Trigger.IDLE, Trigger.HOLD):
+            if ceiling and trigger_for(node, context.now) in (DrainTrigger.IDLE, DrainTrigger.HOLD):
                 may_force = node.name in self._forced and ceiling.name == LIMIT
-                trigger = Trigger.FORCED_LIMIT if may_force else Trigger.CEILING
+                trigger = DrainTrigger.FORCED_LIMIT if may_force else DrainTrigger.CEILING
                 if verdict := rules.try_remove(node, trigger):
                     self.verdicts[node.name] = verdict
                 else:
@@ -37,7 +37,7 @@ class Shedding:
         """A node that is held off goes first, and one whose pods would be stopped by force goes last."""
         context = self._context
         return (
-            trigger_for(node, context.now) is not Trigger.HOLD,
+            trigger_for(node, context.now) is not DrainTrigger.HOLD,
             node.name in self._forced,
             context.sleep_order(node),
             node.name,

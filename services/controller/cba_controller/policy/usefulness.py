@@ -26,7 +26,7 @@ def accelerators(resources: Resources) -> set[str]:
 
 def accelerators_of(node: Node) -> set[str]:
     """Returns the machine's GPUs and other such devices, asleep or awake. DRA's go by their driver's name."""
-    plugged_in = accelerators(node.allocatable) | accelerators(node.marks.state.capacity)
+    plugged_in = accelerators(node.allocatable) | accelerators(node.history.capacity)
     return plugged_in | stored_devices(node).drivers.keys()
 
 

@@ -5,8 +5,19 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from cba_controller.config.schema import Config
+from cba_controller.lifecycle.phase import drained_for, wait_of
 from cba_controller.lifecycle.waits import wait_ends
-from cba_controller.model import ActionKind, Node, Phase, Room, Verdict, Wait, findings, name_list
+from cba_controller.model import (
+    ActionKind,
+    DrainTrigger,
+    Node,
+    Phase,
+    Room,
+    Verdict,
+    Wait,
+    findings,
+    name_list,
+)
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.rules import pods
 from cba_controller.policy.rules.table import RuleChecker
@@ -38,15 +49,15 @@ def pods_will_wait(room: Room) -> Verdict:
 
 
 def _explain(context: PlanContext, node: Node, room: Room | None) -> Verdict | None:
-    state, config = node.marks.state, context.config
-    candidate = RuleChecker(context).candidate(node, state.cause)
-    if state.awaiting is Wait.WORK and (unfinished := pods.work_unfinished(candidate)):
+    wait, config = wait_of(node), context.config
+    candidate = RuleChecker(context).candidate(node, drained_for(node) or DrainTrigger.IDLE)
+    if wait is Wait.WORK and (unfinished := pods.work_unfinished(candidate)):
         return awaits_work(node, config, unfinished)
     if room is None:
         return None
-    if state.awaiting is Wait.ROOM and room.machines:
+    if wait is Wait.ROOM and room.machines:
         return awaits_room(node, config, room)
-    spent = None if state.awaiting else pods.budget_forbids(candidate)
+    spent = None if wait else pods.budget_forbids(candidate)
     if spent and spent.finding is findings.BUDGET_SPENT:
         return awaits_budget(node, config, spent)
     return pods_will_wait(room) if room.unplaced else None

@@ -11,9 +11,9 @@ from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from cba_controller.model import Denied
+from cba_controller.model.backoff import Backoff
 
-FIRST_HOLD_OFF_S = 600
-LONGEST_HOLD_OFF_S = 3600
+HOLD_OFF = Backoff(600, 3600)
 
 
 def basic_authorization(username: str, password: str) -> str:
@@ -26,7 +26,7 @@ class _Login:
 
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     accepted: bool = False
-    hold_off: float = 0
+    refusals: int = 0
     until: float = -math.inf
     refusal: str = ""
 
@@ -53,8 +53,8 @@ class Logins:
                 yield
             except Denied as error:
                 login.accepted = False
-                login.hold_off = min(max(2 * login.hold_off, FIRST_HOLD_OFF_S), LONGEST_HOLD_OFF_S)
-                login.until = self._clock() + login.hold_off
-                login.refusal = f"{error} (the same login is not tried for {login.hold_off / 60:g} minutes)"
+                login.refusals += 1
+                login.until = self._clock() + (hold_off := HOLD_OFF.after(login.refusals))
+                login.refusal = f"{error} (the same login is not tried for {hold_off / 60:g} minutes)"
                 raise Denied(login.refusal) from None
-            login.accepted, login.hold_off = True, 0
+            login.accepted, login.refusals = True, 0

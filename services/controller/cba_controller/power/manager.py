@@ -17,7 +17,7 @@ from cba_controller.agents.loads import LoadReader
 from cba_controller.config.power import AgentDriverConfig, WolDriverConfig
 from cba_controller.config.schema import Config
 from cba_controller.lifecycle import evidence
-from cba_controller.lifecycle.phase import phase_of
+from cba_controller.lifecycle.phase import phase_of, request_of
 from cba_controller.lifecycle.scope import is_disabled, is_managed
 from cba_controller.model import (
     HostState,
@@ -28,7 +28,9 @@ from cba_controller.model import (
     PowerCapabilities,
     PowerError,
     Refused,
+    SuspendRequest,
 )
+from cba_controller.model.backoff import Backoff
 from cba_controller.model.times import format_time
 from cba_controller.power.capabilities import ProbeResults, ResolvedNode, cannot_target, resolve
 from cba_controller.power.capability_cache import CapabilityCache
@@ -73,10 +75,10 @@ class PowerManager:
         pool = partial(AgentPool, own_namespace=namespace, pods_matching=pods_matching)
         self._agents = pool("power-off agent", config.shutdown_manager)
         probes = partial(ProbeCache, self._results_changed, refresh=config.mac_discovery_interval)
-        self._reports: ProbeCache[MacReport] = probes(retry=(0.5, 10), is_good=_is_all_clear)
-        self._power_checks: ProbeCache[None] = probes(retry=(2, 60))
-        self._reboot_checks: ProbeCache[None] = probes(retry=(2, 60))
-        self._sleeper_checks: ProbeCache[bool] = probes(retry=(1, 1), refresh=1)
+        self._reports: ProbeCache[MacReport] = probes(retry=Backoff(0.5, 10), is_good=_is_all_clear)
+        self._power_checks: ProbeCache[None] = probes(retry=Backoff(2, 60))
+        self._reboot_checks: ProbeCache[None] = probes(retry=Backoff(2, 60))
+        self._sleeper_checks: ProbeCache[bool] = probes(retry=Backoff(1, 1), refresh=1)
         self._last_reports: dict[tuple[str, str], MacReport] = {}
         self._mac_query = {"arm": "false"} if config.dry_run else None
         self._token_problem = ""
@@ -185,7 +187,9 @@ class PowerManager:
 
     async def suspend(self, node: Node, not_after: float) -> None:
         """Asks the machine to suspend to RAM. Nothing is sent after the time `not_after`."""
-        query = {"resumes": str(node.marks.state.resumes), **_wol_query(self._profiles.matching(node.labels))}
+        request = request_of(node)
+        assert isinstance(request, SuspendRequest)
+        query = {"resumes": str(request.resumes), **_wol_query(self._profiles.matching(node.labels))}
         await self._send_to_agent(node, "/suspend", not_after, query)
 
     async def reboot(self, node: Node, not_after: float) -> None:

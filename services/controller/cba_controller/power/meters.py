@@ -14,6 +14,7 @@ from cba_controller.config.limits import MAX_WATTS
 from cba_controller.lifecycle.evidence import is_suspended
 from cba_controller.lifecycle.phase import phase_of
 from cba_controller.model import Node, Phase, PowerError, Refused
+from cba_controller.model.backoff import Backoff
 from cba_controller.model.draw import Draw
 from cba_controller.power.driver import Machine
 from cba_controller.power.profiles import BoundDriver
@@ -141,7 +142,7 @@ class Meters:
                 )
             except PowerError as error:
                 record.failures += 1
-                record.rounds_to_skip = min(2 ** min(record.failures - 1, 10) - 1, _LONGEST_PAUSE)
+                record.rounds_to_skip = int(Backoff(1, _LONGEST_PAUSE + 1).after(record.failures)) - 1
                 return self._note(name, before, str(error))
         record.failures = 0
         if each.state and _mark(current(name)) == record.seen:
@@ -156,7 +157,7 @@ class Meters:
 
 
 def _mark(each: Metered | None) -> Hashable:
-    return each and (each.state, each.node.marks.state.since)
+    return each and (each.state, each.node.state.since)
 
 
 def _checked(watts: object, *, is_on: bool) -> float:

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from cba_controller.agents.http import Malformed
 from cba_controller.model import PowerError
+from cba_controller.model.backoff import Backoff
 
 MAX_CONCURRENT = 64
 _T = TypeVar("_T")
@@ -33,15 +34,15 @@ class ProbeCache(Generic[_T]):
     """Called with a node's name when its result changes."""
     refresh: float
     """Seconds from a good result to the next probe."""
-    retry: tuple[float, float]
-    """The first and the longest pause after a bad result. It doubles in between."""
+    retry: Backoff
+    """The pauses after bad results."""
     is_good: Callable[[_T], bool] = lambda _: True
 
     def __post_init__(self) -> None:
         self.results: dict[str, ProbeResult[_T]] = {}
         self.in_flight: dict[str, asyncio.Task[None]] = {}
-        self._due: dict[str, tuple[float, float]] = {}
-        """By node, the time of the next probe and the last pause."""
+        self._due: dict[str, tuple[float, int]] = {}
+        """By node, the time of the next probe and how many in a row were bad."""
         self._slots = asyncio.Semaphore(MAX_CONCURRENT)
         self._turn = asyncio.Lock()
 
@@ -88,11 +89,10 @@ class ProbeCache(Generic[_T]):
 
     def _record(self, node: str, result: ProbeResult[_T]) -> None:
         known = self.result_for(node, result.subject)
-        pause = 0.0
-        if result.problem or (result.value is not None and not self.is_good(result.value)):
-            first, longest = self.retry
-            pause = min(max(first, 2 * self._due[node][1] if known else 0), longest, self.refresh)
-        self._due[node] = (time.monotonic() + (pause or self.refresh), pause)
+        is_bad = result.problem or (result.value is not None and not self.is_good(result.value))
+        failures = (self._due[node][1] if known else 0) + 1 if is_bad else 0
+        pause = min(self.retry.after(failures), self.refresh) if is_bad else self.refresh
+        self._due[node] = (time.monotonic() + pause, failures)
         self.results[node] = result
         if result != known:
             self.on_change(node)

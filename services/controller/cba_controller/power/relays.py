@@ -9,6 +9,7 @@ from cba_controller.agents.client import AgentClient, read_report
 from cba_controller.agents.discovery import Agent, AgentPool, is_awake
 from cba_controller.config.schema import Config
 from cba_controller.model import Node, NoSender, PowerError
+from cba_controller.model.backoff import Backoff
 from cba_controller.power.capabilities import ResolvedNode
 from cba_controller.power.probes import ProbeCache
 from cba_controller.power.segments import PacketRoute, Relay, Segments
@@ -33,7 +34,9 @@ class Relays:
 
         self.enabled = config.wol_agent.enabled
         self.pool = pool
-        self.probes = ProbeCache[frozenset[str]](on_change, config.mac_discovery_interval, retry=(0.5, 10))
+        self.probes = ProbeCache[frozenset[str]](
+            on_change, config.mac_discovery_interval, retry=Backoff(0.5, 10)
+        )
         self.segments = Segments()
         self.stale = True
         """Whether `segments` must be worked out again."""

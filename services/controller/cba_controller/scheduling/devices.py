@@ -188,7 +188,7 @@ class Devices:
 
         A `hopeful` simulation would wake a whole gang of them, so it does not count on this.
         """
-        return node.marks.state.taints is None and not self._hopeful and self._none_is_known
+        return node.history.taints is None and not self._hopeful and self._none_is_known
 
     @cached_property
     def _none_is_known(self) -> bool:

@@ -15,7 +15,16 @@ from msgspec import Struct, field
 
 from cba_controller.config.schema import Config
 from cba_controller.lifecycle import transitions
-from cba_controller.model import Action, ActionKind, Memory, Owner, Plan, Pod, SchedulingConstraints
+from cba_controller.model import (
+    Action,
+    ActionKind,
+    Memory,
+    Owner,
+    Plan,
+    Pod,
+    SchedulingConstraints,
+    WakeTrigger,
+)
 from cba_controller.policy.planner import plan
 from cba_controller.policy.strategy import Strategy
 from cba_controller.simulator.cluster import SimulatedCluster
@@ -178,13 +187,13 @@ class Simulator:
     def _carry_out(self, action: Action) -> None:
         """Applies one action of the plan. A wake takes the boot time; a drain and a power-off none."""
         cluster, now, name = self._cluster, self._now, action.node
-        if action.verb is ActionKind.WAKE:
+        if isinstance(action.cause, WakeTrigger):
             cluster.patch(name, transitions.waking(cluster.nodes[name], now, action.cause))
             seconds = self.resume_time if cluster.capabilities[name].suspends else self.boot_time
             self._booting[name] = (now + seconds, action)
             self._boots += 1
             self._switch(name, on=True)
-        elif action.verb is ActionKind.POWER_OFF:
+        elif action.verb is ActionKind.POWER_OFF and action.cause:
             self._evict_from(name)
             node = cluster.patch(
                 name,

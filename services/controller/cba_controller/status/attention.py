@@ -8,16 +8,16 @@ from cba_controller.model import Node, Phase, Snapshot, Verdict, findings
 
 def needs_attention(node: Node, snapshot: Snapshot, config: Config, now: float) -> Verdict | None:
     """Returns the worst trouble of a node that is ours to switch. A new try at a wake does not clear it."""
-    state, phase, power = node.marks.state, phase_of(node), snapshot.wiring.get(node.name)
+    history, phase, power = node.history, phase_of(node), snapshot.wiring.get(node.name)
     if is_failure_acknowledged(node, config, now):
         return None
-    if state.wakes is False and phase is Phase.ON and node.ready:
+    if history.wakes is False and phase is Phase.ON:
         return Verdict(findings.LAST_WAKE_FAILED, node.name)
-    if phase is Phase.FAILED or state.wakes is False:
-        return Verdict(findings.NEEDS_MENDING, text=state.failure or "its last wake failed")
+    if phase is Phase.FAILED or history.wakes is False:
+        return Verdict(findings.NEEDS_MENDING, text=history.failure or "its last wake failed")
     if node.marks.off_since is not None and power and power.cannot_wake:
         return Verdict(findings.OFF_AND_UNWAKEABLE, text=power.cannot_wake)
-    if phase is Phase.ON and not node.ready:
+    if phase is Phase.DOWN:
         return Verdict(findings.NOT_READY, node.name)
     problems = snapshot.problems_of(node)
     return Verdict(findings.NEEDS_MENDING, text="; ".join(problems)) if problems else None

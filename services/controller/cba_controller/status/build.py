@@ -153,11 +153,11 @@ def _node(
     name, marks = node.name, node.marks
     state, since = state_of(node)
     verdict, pods, load = plan.nodes.get(name), snapshot.on(name), snapshot.readings.loads.get(name)
-    capacity = node.allocatable if node.ready else marks.state.capacity or node.allocatable
+    capacity = node.allocatable if node.ready else node.history.capacity or node.allocatable
     hold = marks.hold_at(now)
     notes = node.annotations if hold else {}
     of_pod = [verdict.detail] if verdict and verdict.finding is findings.NEARLY_PROTECTED_POD else []
-    woken_for = marks.state.woken_for if marks.off_since is None else ""
+    woken_for = node.history.woken_for if marks.off_since is None else ""
     return NodeStatus(
         name=name,
         state=state,
@@ -179,7 +179,7 @@ def _node(
         hold=hold or "",
         hold_until=marks.hold_until if hold else None,
         hold_id=marks.hold_id,
-        failure=marks.state.failure,
+        failure=node.history.failure,
         could_be_off=name in plan.could_be_off,
         hours_off=round(savings.hours_off.get(name, 0), 6),
         hours_could_be_off=round(savings.hours_could_be_off.get(name, 0), 6),
@@ -189,7 +189,7 @@ def _node(
         hold_since=parse_time(notes.get(keys.HOLD_SINCE, "")),
         hold_by=notes.get(keys.HOLD_BY, "")[: keys.LONGEST_NOTE],
         hold_reason=notes.get(keys.HOLD_REASON, "")[: keys.LONGEST_NOTE],
-        woken_at=marks.state.woken_at if woken_for else 0,
+        woken_at=node.history.woken_at if woken_for else 0,
         woken_for=woken_for,
         attention=trouble.detail if (trouble := needs_attention(node, snapshot, config, now)) else "",
     )
@@ -212,7 +212,7 @@ def _wiring(node: Node, snapshot: Snapshot, first_relays: _FirstRelays, now: flo
         relays = tuple(name for name in first_relays(wiring.relays) if name != node.name)[:RELAYS_NAMED]
         count = len(wiring.relays) - (node.name in wiring.relays)
     is_untried = node.marks.off_since is None and is_wake_untried(node, wiring)
-    wakes = None if is_untried else node.marks.state.wakes
+    wakes = None if is_untried else node.history.wakes
     cannot_stop, cannot_reboot = wiring.cannot_stop, wiring.cannot_reboot
     if node.marks.off_since is not None and wiring.off_driver != "disabled":
         # It is no problem that the agent of a sleeping machine does not answer.

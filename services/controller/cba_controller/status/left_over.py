@@ -1,8 +1,8 @@
 """Names what a live controller has left on the nodes, which a dry run does not undo."""
 
-from cba_controller.lifecycle.phase import MARKED_OFF, phase_of
+from cba_controller.lifecycle.phase import MARKED_OFF, UNTOUCHED, phase_of
 from cba_controller.lifecycle.transitions import without_surplus_taints
-from cba_controller.model import Phase, Snapshot, keys
+from cba_controller.model import Snapshot, keys
 from cba_controller.model.verdicts import name_list
 
 
@@ -12,7 +12,7 @@ def left_over(snapshot: Snapshot) -> str:
     for name, node in sorted(snapshot.nodes.items()):
         if (phase := phase_of(node)) in MARKED_OFF:
             off.append(name)
-        elif phase is not Phase.ON:
+        elif phase not in UNTOUCHED:
             cordoned.append(name)
         elif without_surplus_taints(node) is not None:
             tainted.append(name)

@@ -18,8 +18,9 @@ from prometheus_client.registry import Collector
 
 from cba_controller.config.schema import Config
 from cba_controller.lifecycle.orders import is_failure_acknowledged
-from cba_controller.lifecycle.phase import is_asleep_on_purpose
+from cba_controller.lifecycle.phase import is_asleep_on_purpose, wait_of
 from cba_controller.lifecycle.scope import has_managed_label
+from cba_controller.lifecycle.waits import wait_began
 from cba_controller.model import EventReason, Plan, Snapshot, Step, Wait
 from cba_controller.status.build import roll_of
 from cba_controller.status.ledger import HOUR
@@ -86,7 +87,7 @@ def _about_nodes(snapshot: Snapshot, plan: Plan, config: Config, now: float) -> 
         on_purpose = is_asleep_on_purpose(node) or (failed and is_failure_acknowledged(node, config, now))
         if on_purpose or has_managed_label(node, config):
             asleep[name,] = on_purpose
-        if failed and not on_purpose and node.marks.state.wakes is False:
+        if failed and not on_purpose and node.history.wakes is False:
             wake_failed[name,] = 1
         if state is PowerState.FAILED and not on_purpose:
             set_aside[name,] = 1
@@ -97,9 +98,9 @@ def _about_nodes(snapshot: Snapshot, plan: Plan, config: Config, now: float) -> 
             draining[entry.node,] = entry.since
     for (name,), began in list(draining.items()):
         # The waits before the first eviction have limits of their own.
-        if stored := name in snapshot.nodes and snapshot.nodes[name].marks.state:
-            draining[name,] = max(began, stored.awaiting_since)
-            if stored.awaiting in (Wait.WORK, Wait.ROOM):
+        if drained := snapshot.nodes.get(name):
+            draining[name,] = max(began, wait_began(drained))
+            if wait_of(drained) in (Wait.WORK, Wait.ROOM):
                 del draining[name,]
     return {
         "cba_powered_off_nodes": asleep,

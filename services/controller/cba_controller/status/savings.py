@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from cba_controller.config.schema import Energy
 from cba_controller.lifecycle.evidence import has_rebooted
+from cba_controller.lifecycle.phase import request_of
 from cba_controller.model import Node, Snapshot
 from cba_controller.status.ledger import Ledger, Sleep
 from cba_controller.status.schema import ASLEEP, PowerState, Savings, Status
@@ -57,7 +58,7 @@ class SavingsCounter(Struct, frozen=True):
                 asleep[name], span = state.value, (max(start, _asleep_since(node, state, since)), end)
             elif name in self.asleep:
                 # Only a wake of ours says when the sleep ended.
-                span = (start, min(since if state is PowerState.WAKING else node.marks.state.woken_at, end))
+                span = (start, min(since if state is PowerState.WAKING else node.history.woken_at, end))
             else:
                 continue
             if span[0] < span[1]:
@@ -88,7 +89,7 @@ class SavingsCounter(Struct, frozen=True):
 
 def _asleep_since(node: Node, state: PowerState, since: float) -> float:
     """Someone may have switched it on and off again while no controller ran, which a new boot ID shows."""
-    is_same_boot = state is PowerState.SUSPENDED or (node.marks.state.boot_id and not has_rebooted(node))
+    is_same_boot = state is PowerState.SUSPENDED or (request_of(node).boot_id and not has_rebooted(node))
     return since if is_same_boot else max(since, node.ready_changed)
 
 

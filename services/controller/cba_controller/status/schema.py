@@ -21,7 +21,7 @@ COULD_BE_OFF = "could-be-off"
 
 
 class PowerState(StrEnum):
-    """A node's state as people see it: each `Phase`, `suspended` and `down`."""
+    """A node's state as people see it: each `Phase`, and `suspended`."""
 
     ON = "on"
     DRAINING = "draining"

@@ -40,9 +40,7 @@ def _counts(snapshot: Snapshot, plan: Plan, config: Config) -> tuple[int, int]:
     wanted = Counter(total_requests(waiting))
     for node in nodes:
         wanted.update(snapshot.on(node.name).workload_requests)
-    sizes = [
-        node.allocatable if node.ready else node.marks.state.capacity or node.allocatable for node in nodes
-    ]
+    sizes = [node.allocatable if node.ready else node.history.capacity or node.allocatable for node in nodes]
     needed = _minimum(snapshot, config)
     for resource, amount in wanted.items():
         if amount and (resource in (CPU, MEMORY) or is_device(resource)):

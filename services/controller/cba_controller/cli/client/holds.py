@@ -125,7 +125,7 @@ class HoldOrder:
         return self._describe_verdict(node, published)
 
     def _describe_outcome(self, outcome: HoldOutcome, node: Node) -> OrderProgress:
-        stored = node.marks.state
+        stored = node.history
         if outcome is HoldOutcome.FULFILLED:
             if self.hold is Hold.CYCLE:
                 boot_time = output.age(stored.booted_at - stored.woken_at)

@@ -121,5 +121,5 @@ class _Release:
         if not node.ready and power and power.cannot_wake:
             return waiting(f"it stays off, as {power.cannot_wake}. {_KEPT}", progress.VERDICT_SETTLES_SECONDS)
         if step is ReleaseStep.WAKE_FAILED:
-            return failed(f"it stays off: {node.marks.state.failure}. {_KEPT}")
+            return failed(f"it stays off: {node.history.failure}. {_KEPT}")
         return waiting(state)

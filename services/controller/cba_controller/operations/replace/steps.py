@@ -4,12 +4,13 @@ import math
 from typing import assert_never
 
 from cba_controller.lifecycle import transitions
-from cba_controller.lifecycle.phase import phase_of
+from cba_controller.lifecycle.phase import UNTOUCHED, phase_of, request_of
 from cba_controller.lifecycle.scope import is_on_aws
 from cba_controller.lifecycle.transitions import REQUEST_WINDOW
 from cba_controller.model import (
     Action,
     ClusterState,
+    DrainTrigger,
     EventReason,
     Instance,
     Node,
@@ -19,7 +20,6 @@ from cba_controller.model import (
     Refused,
     Replacement,
     Step,
-    Trigger,
 )
 from cba_controller.operations.context import Abort, OperationContext, Superseded, call_off
 from cba_controller.operations.drain import Drain
@@ -27,7 +27,8 @@ from cba_controller.operations.replace.record import ReplacementRecord
 from cba_controller.operations.replace.successor import AwaitReplacement, starting_point
 from cba_controller.operations.replace.terminate import TerminateStep
 from cba_controller.policy import replacement
-from cba_controller.policy.rules.rule import Stage
+from cba_controller.policy.rules.rule import Question, Stage
+from cba_controller.policy.rules.table import REQUEST_STANDS
 
 
 async def replace_node(context: OperationContext, action: Action) -> None:
@@ -40,16 +41,16 @@ async def replace_node(context: OperationContext, action: Action) -> None:
 
 async def _begin(context: OperationContext, action: Action) -> Replacement | None:
     """Stores the record of a new replacement. Returns None, and backs off, if it could not work."""
-    node = await context.fresh(action.node, Phase.ON, Phase.REPLACING)
+    node = await context.fresh(action.node, *UNTOUCHED, Phase.REPLACING)
     if node.uid == action.uid and phase_of(node) is Phase.REPLACING:
         return await _record_again(context, node)
-    if node.uid != action.uid or context.revalidate(node, Trigger.REPLACEMENT, Stage.CORDON):
+    if node.uid != action.uid or context.revalidate(node, DrainTrigger.REPLACEMENT, Stage.CORDON):
         raise Superseded
     try:
         instance = await _find_instance(context, node)
     except PowerError as error:
         why = f"it cannot be replaced: {error}"
-        await context.return_to_service(node.name, [Phase.ON], Abort(EventReason.REPLACEMENT_FAILED, why))
+        await context.return_to_service(node.name, UNTOUCHED, Abort(EventReason.REPLACEMENT_FAILED, why))
         return None
     identity = replacement.identity(node, context.config)
     peers = starting_point(instance, context.snapshot())
@@ -71,7 +72,7 @@ async def _begin(context: OperationContext, action: Action) -> Replacement | Non
 
 async def _record_again(context: OperationContext, node: Node) -> Replacement:
     """Stores anew the record of a reboot that only the Node still shows, as when the state was deleted."""
-    told, identity = node.marks.state, f"{node.uid}/{node.marks.state.boot_id}"
+    told, identity = request_of(node), f"{node.uid}/{request_of(node).boot_id}"
     entry = Replacement(
         node.name, node.uid, identity, Step.JOINING, context.now, told.boot_id, None, told.not_after
     )
@@ -103,7 +104,7 @@ class _Steps:
         self._context = context
         self._name = entry.node
         self._record = record = ReplacementRecord(context, entry)
-        self._drain = Drain(context, self._name, Phase.REPLACING, Trigger.REPLACEMENT, record.own)
+        self._drain = Drain(context, self._name, Phase.REPLACING, DrainTrigger.REPLACEMENT, record.own)
         self._terminate = TerminateStep(context, record, self._drain)
         self._successor = AwaitReplacement(context, record)
 
@@ -122,8 +123,8 @@ class _Steps:
         """Moves the record on if only the Node shows a request, as after a restore from backup."""
         entry = self._record.entry
         if entry.step in (Step.DRAINING, Step.WAITING):
-            node = self._record.own(await self._context.fresh(self._name, Phase.ON, Phase.REPLACING))
-            if (told := node.marks.state).not_after:
+            node = self._record.own(await self._context.fresh(self._name, *UNTOUCHED, Phase.REPLACING))
+            if (told := request_of(node)).not_after:
                 await self._record.advance(Step.TERMINATING, not_after=told.not_after, boot_id=told.boot_id)
                 self._terminate.may_have_sent = True
 
@@ -152,9 +153,9 @@ class _Steps:
             self._check_rules(node, Stage.CORDON)
             return transitions.replacing(node, context.now)
 
-        node = record.own(await context.fresh(self._name, Phase.ON, Phase.REPLACING))
-        if phase_of(node) is Phase.ON:
-            await context.write(self._name, [Phase.ON], cordon)
+        node = record.own(await context.fresh(self._name, *UNTOUCHED, Phase.REPLACING))
+        if phase_of(node) in UNTOUCHED:
+            await context.write(self._name, UNTOUCHED, cordon)
             how = f"terminating {entry.instance.id}" if entry.instance else "a reboot"
             context.emit(EventReason.REPLACEMENT_STARTED, self._name, f"cordoned, to be replaced by {how}")
         await self._drain.run(entry.since)
@@ -165,7 +166,7 @@ class _Steps:
         context, record = self._context, self._record
         interval = context.timer(context.config.replacement.wait_interval, record.entry.since)
         while not interval.expired:
-            self._check_rules(context.cached(self._name, Phase.REPLACING), Stage.REQUEST)
+            self._check_rules(context.cached(self._name, Phase.REPLACING), REQUEST_STANDS)
             await context.pause()
         await self._drain.run(context.now)
         # It may have rebooted since it was recorded, and it is this boot that is to go.
@@ -183,13 +184,13 @@ class _Steps:
         if await self._terminate.went_anyway(node_lost=node_lost):
             await record.advance(Step.JOINING)
             return
-        ours = [Phase.ON, Phase.REPLACING] if abort.back_off else [Phase.REPLACING]
+        ours = [*UNTOUCHED, Phase.REPLACING] if abort.back_off else [Phase.REPLACING]
         try:
             await self._context.return_to_service(self._name, ours, abort, record.own)
         except Superseded:
             self._context.emit(abort.what, self._name, str(abort))
         await record.drop()
 
-    def _check_rules(self, node: Node, stage: Stage) -> None:
-        if objection := self._context.revalidate(self._record.own(node), Trigger.REPLACEMENT, stage):
+    def _check_rules(self, node: Node, stage: Question) -> None:
+        if objection := self._context.revalidate(self._record.own(node), DrainTrigger.REPLACEMENT, stage):
             raise call_off(objection.verdict)

@@ -3,13 +3,14 @@
 from cba_controller.lifecycle import transitions
 from cba_controller.lifecycle.transitions import REQUEST_WINDOW
 from cba_controller.model import EventReason, Instance, Node, Phase, PowerError, Refused, Step
+from cba_controller.model.backoff import Backoff
 from cba_controller.operations.context import LATE_MARGIN, Abort, OperationContext
 from cba_controller.operations.drain import Drain
 from cba_controller.operations.replace.record import ReplacementRecord
 
 _CLOUD_CATCHES_UP = 5
 """AWS reads lag its writes, so an instance is believed to live only if it still does this much later."""
-_LONGEST_PAUSE = 60
+_PAUSES = Backoff(_CLOUD_CATCHES_UP, 60)
 
 
 class TerminateStep:
@@ -48,8 +49,8 @@ class TerminateStep:
 
     async def _terminate(self, instance: Instance) -> None:
         context, record = self._context, self._record
-        pause, timeout = _CLOUD_CATCHES_UP, context.timer(context.config.shutdown_timeout, record.entry.since)
-        while not (self.may_have_sent and await self._is_gone(instance, pause)):
+        tries, timeout = 1, context.timer(context.config.shutdown_timeout, record.entry.since)
+        while not (self.may_have_sent and await self._is_gone(instance, _PAUSES.after(tries))):
             while context.snapshot().stale and not timeout.expired:
                 await context.pause()
             if self.may_have_sent:
@@ -64,7 +65,7 @@ class TerminateStep:
                 if refused or timeout.expired:
                     why = f"{instance.id} was not terminated: {error}"
                     raise Abort(EventReason.REPLACEMENT_FAILED, why) from None
-            pause = min(pause * 2, _LONGEST_PAUSE)
+            tries += 1
         return None
 
     async def _is_gone(self, instance: Instance, pause: float) -> bool:
@@ -110,8 +111,6 @@ class TerminateStep:
         await context.write(
             self._name,
             [Phase.REPLACING],
-            lambda node: transitions.amended(
-                record.own(node), not_after=entry.not_after, boot_id=entry.boot_id
-            ),
+            lambda node: transitions.told_to_end(record.own(node), entry.boot_id, entry.not_after),
         )
         return record.own(await self._drain.last_look(Phase.REPLACING, entry.boot_id, entry.not_after))

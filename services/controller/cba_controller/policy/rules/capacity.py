@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from cba_controller.lifecycle import transitions
 from cba_controller.lifecycle.awake import as_uncordoned
-from cba_controller.lifecycle.phase import phase_of
+from cba_controller.lifecycle.phase import UNTOUCHED, phase_of
 from cba_controller.lifecycle.waits import MAKES_ROOM
-from cba_controller.model import CPU, Node, Phase, Snapshot, Trigger, Verdict, findings
+from cba_controller.model import CPU, DrainTrigger, Node, Snapshot, Verdict, findings
 from cba_controller.policy.ceilings import LIMIT, Headroom, once_drains_end
 from cba_controller.policy.rules.pods import awaited_pods
 from cba_controller.policy.rules.rule import Candidate
@@ -23,17 +23,18 @@ def search_exhausted(it: Candidate) -> Verdict | None:
     earlier = it.context.memory.sleep
     if it.removal.pods_moved >= MOST_PODS_MOVED:
         return Verdict(findings.OTHERS_GO_FIRST)
-    if it.trigger is not Trigger.IDLE or it.node.name in earlier.unneeded_since:
+    if it.trigger is not DrainTrigger.IDLE or it.node.name in earlier.unneeded_since:
         return None
     too_many = len(it.removal.failures) >= MOST_FAILURES
     return earlier.no_place.get(it.node.name, Verdict(findings.OTHERS_JUDGED_FIRST) if too_many else None)
 
 
 def ceiling_lifted(it: Candidate) -> Verdict | None:
+    """Calls off a power-off once no ceiling asks for it, or no longer by force."""
     ceiling = once_drains_end(it.context).exceeded_with(it.node)
     limit = it.snapshot.state.limit_at(it.context.now)
     still_forced = ceiling and ceiling.name == LIMIT and limit and it.node.name in limit.forced_nodes
-    is_asked = still_forced if it.trigger is Trigger.FORCED_LIMIT else ceiling
+    is_asked = still_forced if it.trigger is DrainTrigger.FORCED_LIMIT else ceiling
     return None if is_asked else Verdict(findings.CEILING_LIFTED)
 
 
@@ -61,7 +62,14 @@ def below_minimum(it: Candidate) -> Verdict | None:
     return None
 
 
+def asked_for(it: Candidate) -> Verdict | None:
+    """Objects to a node that a standing demand names, and that would be woken again at once."""
+    why = it.removal.asked_for.get(it.node.name)
+    return Verdict(findings.ASKED_FOR, text=why) if why else None
+
+
 def too_few_spares(it: Candidate) -> Verdict | None:
+    """Objects if a group would be left with fewer empty nodes than its `spareNodes`."""
     destinations = it.removal.destinations(it.node)
     for demand, covered, empty in it.removal.node_demand:
         left = len(empty - {it.node.name, *destinations}) if demand.empty else demand.count
@@ -71,14 +79,17 @@ def too_few_spares(it: Candidate) -> Verdict | None:
 
 
 def last_relay(it: Candidate) -> Verdict | None:
+    """Objects if this or another machine would be left with no relay to wake it."""
     return it.removal.relays.gap_without(it.node)
 
 
 def pods_have_no_place(it: Candidate) -> Verdict | None:
+    """Objects unless each pod that would be evicted fits on another node."""
     return it.removal.why_pods_cannot_move(it.node, awaited_pods(it), waking=it.trigger in MAKES_ROOM)
 
 
 def usage_unknown(it: Candidate) -> Verdict | None:
+    """Objects while the metrics API is installed but failing."""
     settings, error = it.config.resource_aware, it.snapshot.readings.usage_error
     return (
         Verdict(findings.USAGE_UNKNOWN, text=error)
@@ -89,7 +100,7 @@ def usage_unknown(it: Candidate) -> Verdict | None:
 
 def eats_into_buffer(it: Candidate) -> Verdict | None:
     """Objects if the others would lack their buffers. An empty node that makes way for another takes none."""
-    makes_way = it.trigger is Trigger.EXCHANGE and not it.snapshot.on(it.node.name).workload
+    makes_way = it.trigger is DrainTrigger.EXCHANGE and not it.snapshot.on(it.node.name).workload
     if makes_way or not it.config.resource_aware.enabled:
         return None
     shortage = it.removal.buffers.shortage_without(it.node)
@@ -107,13 +118,11 @@ def load_unknown(it: Candidate) -> Verdict | None:
     if enabled is False or (enabled is None and it.node.name not in it.snapshot.readings.loads):
         return None
     loads = it.removal.loads
-    if loads.per_core(it.node) is None:
-        return Verdict(findings.LOAD_UNKNOWN)
-    most_unknown = it.config.dry_run_load.cluster_down is None and loads.unknown * 2 > loads.counted
-    return Verdict(findings.LOADS_UNKNOWN, value=loads.unknown, limit=loads.counted) if most_unknown else None
+    return Verdict(findings.LOAD_UNKNOWN) if loads.per_core(it.node) is None else loads.doubt
 
 
 def node_busy(it: Candidate) -> Verdict | None:
+    """Objects to a node whose own load is at `nodeThreshold` or above."""
     settings = it.config.load_average_strategy
     load = it.removal.loads.per_core(it.node) if settings.enabled is not False else None
     if load is not None and load >= settings.node_threshold:
@@ -133,6 +142,7 @@ def too_busy_to_pack(it: Candidate) -> Verdict | None:
 
 
 def cluster_busy(it: Candidate) -> Verdict | None:
+    """Objects while the load of the other nodes is at `scaleDownThreshold` or above."""
     settings = it.config.load_average_strategy
     if it.node.name in it.context.of_no_use:
         return None
@@ -152,6 +162,7 @@ def would_wake_again(it: Candidate) -> Verdict | None:
 
 
 def plugin_objects(it: Candidate) -> Verdict | None:
+    """Objects if a strategy plug-in does, or fails."""
     for strategy in it.context.strategies:
         try:
             answer = strategy.scale_down(*_for_plugins(it), it.context.now)
@@ -167,7 +178,7 @@ def _for_plugins(it: Candidate) -> tuple[Node, Snapshot]:
     node, snapshot = it.node, it.snapshot
     if not it.context.reconsidered:
         return node, snapshot
-    if phase_of(node) is not Phase.ON:
+    if phase_of(node) not in UNTOUCHED:
         node = as_uncordoned(transitions.called_off(node, it.context.now).applied_to(node))
     others = {key: action for key, action in snapshot.running.items() if action.node != node.name}
     return node, replace(snapshot, nodes={**snapshot.nodes, node.name: node}, running=others)

@@ -5,11 +5,19 @@ from itertools import product
 
 from cba_controller.lifecycle.scope import is_on_aws
 from cba_controller.lifecycle.waits import is_patient
-from cba_controller.model import Phase, Pod, PodDisruptionBudget, Trigger, Verdict, findings, keys, name_list
+from cba_controller.model import (
+    DrainTrigger,
+    Phase,
+    Pod,
+    PodDisruptionBudget,
+    Verdict,
+    findings,
+    keys,
+    name_list,
+)
 from cba_controller.model.protection import POD_MARKS, protections
 from cba_controller.policy.rules.rule import Candidate
 from cba_controller.policy.scale_up.pool import SleeperPool
-from cba_controller.policy.unhelpful import workload_of
 from cba_controller.scheduling.matching import CORDON, tolerates
 
 _UPGRADE_POD_LABEL = "upgrade.cattle.io/plan"
@@ -25,7 +33,7 @@ def holds_storage(it: Candidate) -> Verdict | None:
     allowed = it.config.drain.allow_storage_nodes or keys.is_true(
         it.node.annotations.get(keys.ALLOW_STORAGE_OFF)
     )
-    reboots = it.trigger is Trigger.REPLACEMENT and not is_on_aws(it.node, it.config)
+    reboots = it.trigger is DrainTrigger.REPLACEMENT and not is_on_aws(it.node, it.config)
     return None if allowed or reboots or _is_forced(it) else storage_on(it)
 
 
@@ -101,7 +109,7 @@ def could_land_on_sleeper(it: Candidate) -> Verdict | None:
     if not pods or _is_forced(it):
         return None
     context = it.context
-    if it.trigger in (Trigger.DRAIN, Trigger.REPLACEMENT):
+    if it.trigger in (DrainTrigger.DRAIN, DrainTrigger.REPLACEMENT):
         wakeable = SleeperPool(context).asleep
         machines = [n for n in context.in_phase(Phase.OFF, Phase.FAILED) if n.name not in wakeable]
     else:
@@ -113,13 +121,13 @@ def could_land_on_sleeper(it: Candidate) -> Verdict | None:
 
 
 def _is_forced(it: Candidate) -> bool:
-    return it.trigger is Trigger.REPLACEMENT and it.config.replacement.force
+    return it.trigger is DrainTrigger.REPLACEMENT and it.config.replacement.force
 
 
 def _is_given_up(it: Candidate, pod: Pod) -> bool:
     """Whether `cba limit --force` has listed the pod's workload, and its user has agreed to stop it."""
-    limit = it.snapshot.state.limit if it.trigger is Trigger.FORCED_LIMIT else None
-    return limit is not None and workload_of(pod) in limit.forced_workloads
+    limit = it.snapshot.state.limit if it.trigger is DrainTrigger.FORCED_LIMIT else None
+    return limit is not None and pod.workload in limit.forced_workloads
 
 
 def _staying(it: Candidate) -> Iterator[tuple[Pod, Verdict]]:
@@ -173,7 +181,7 @@ def _why_work_is_lost(it: Candidate, pod: Pod) -> Verdict | None:
 def _why_data_is_lost(it: Candidate, pod: Pod) -> Verdict | None:
     if not (pod.disk_empty_dir or pod.host_path or pod.claims):
         return None
-    drain, replaced = it.config.drain, it.trigger is Trigger.REPLACEMENT
+    drain, replaced = it.config.drain, it.trigger is DrainTrigger.REPLACEMENT
     if (
         pod.disk_empty_dir
         and pod.owner_kind == "StatefulSet"

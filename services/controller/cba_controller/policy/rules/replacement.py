@@ -9,6 +9,7 @@ from cba_controller.scheduling.simulation import Simulation
 
 
 def switched_off(it: Candidate) -> Verdict | None:
+    """Objects while `replacement.enabled` is false."""
     return (
         None
         if it.config.replacement.enabled
@@ -17,10 +18,12 @@ def switched_off(it: Candidate) -> Verdict | None:
 
 
 def withdrawn(it: Candidate) -> Verdict | None:
+    """Objects once the node no longer asks to be replaced."""
     return None if it.node.marks.wants_replacement else Verdict(findings.REQUEST_WITHDRAWN)
 
 
 def outside_window(it: Candidate) -> Verdict | None:
+    """Objects outside the node's maintenance window, or if that cannot be read."""
     try:
         window = _window_of(it)
     except ValueError as error:
@@ -45,6 +48,7 @@ def _window_of(it: Candidate) -> Window:
 
 
 def cannot_reboot(it: Candidate) -> Verdict | None:
+    """Objects to a bare-metal node that cannot be told to reboot, or be proven to have done so."""
     if is_on_aws(it.node, it.config):
         return None
     if not it.node.ready:

@@ -1,42 +1,30 @@
 """What a rule is: a check of one node, and when it applies."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
 from cba_controller.config.schema import Config
-from cba_controller.model import Node, Snapshot, Trigger, Verdict
+from cba_controller.model import DrainTrigger, Node, Snapshot, Verdict
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.removal import RemovalSimulator
 
 
 class Stage(Enum):
-    """The moments at which the rules are asked."""
+    """The moments of a drain at which the rules are asked."""
 
     PLAN = auto()
     """A plan is choosing nodes to drain."""
     CORDON = auto()
     """The node is about to be cordoned."""
-    PREPARE = auto()
-    """It is cordoned, and waits for work to end or for room. That can take a day, so a passing fault of an
-    agent must not end it. This is asked twice a second, so its rules look at the one node alone."""
-    DRAIN = auto()
-    """No pod is on the move: before the first eviction, and once the node is empty."""
+    WAIT = auto()
+    """It is cordoned, and only waits. This is asked twice a second, so its rules look at the one node alone.
+    A wait for work can take a day, so a passing fault of an agent must not end it."""
+    AT_REST = auto()
+    """No pod is on the move: before the first eviction, once the node is empty, and at the last look."""
     EVICTION = auto()
     """More pods are about to be evicted. Those on the move are counted twice, so totals are too high."""
-    WAIT = auto()
-    """A drain is only waiting. This is asked twice a second, so its rules look at the one node alone."""
-    LAST_LOOK = auto()
-    """The shutdown, reboot or termination is about to be sent."""
-    HARD_OFF = auto()
-    """The power is about to be cut. A machine that hangs is not Ready and has no load."""
-    REQUEST = auto()
-    """Whether a request for replacement stands, whatever phase the node is in."""
-    PACKING = auto()
-    """Whether the node could go once its pods have ended."""
-    ROTATION = auto()
-    """Whether the node is quiet enough to go in place of one that rotation wakes."""
 
 
 class Response(Enum):
@@ -55,7 +43,7 @@ class Candidate:
     """A node that might be drained for `trigger`, and all that a rule may look at."""
 
     node: Node
-    trigger: Trigger
+    trigger: DrainTrigger
     context: PlanContext
     removal: RemovalSimulator
 
@@ -68,10 +56,20 @@ class Candidate:
         return self.context.snapshot
 
 
-class Rule(NamedTuple):
-    """One row of the table. `check` returns why the node must stay, or None."""
+Check = Callable[[Candidate], Verdict | None]
+"""Returns why the node must stay, or None."""
+Question = Stage | tuple[Check, ...]
+"""A stage of a drain, for which the table has the rules, or else the checks to ask."""
 
-    check: Callable[[Candidate], Verdict | None]
-    triggers: Set[Trigger]
-    stages: Set[Stage]
+
+class Rule(NamedTuple):
+    """One row of the table. It applies to every trigger that is not `exempt`, unless it has an `only`."""
+
+    check: Check
+    stages: Collection[Stage]
     response: Response = Response.BACK_OFF
+    exempt: Collection[DrainTrigger] = ()
+    only: Collection[DrainTrigger] | None = None
+
+    def applies_to(self, trigger: DrainTrigger) -> bool:
+        return trigger not in self.exempt and (self.only is None or trigger in self.only)

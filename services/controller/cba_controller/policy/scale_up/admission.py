@@ -1,14 +1,14 @@
 """The one place that can refuse or delay a wake."""
 
 from cba_controller.lifecycle import scope
-from cba_controller.lifecycle.phase import phase_of
-from cba_controller.model import Action, ActionKind, Hold, Node, Phase, Trigger, Verdict, findings
+from cba_controller.lifecycle.phase import hold_begun, phase_of
+from cba_controller.model import Action, ActionKind, Hold, Node, Phase, Verdict, WakeTrigger, findings
 from cba_controller.policy.ceilings import Headroom, verdict_of
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.scale_up.demand import Demand, WakeRequest
 
-_AFTER_COOLDOWN = (Trigger.LOAD, Trigger.ROTATION)
-_DESPITE_HOLD = (Trigger.FORCE, Trigger.TEST)
+_AFTER_COOLDOWN = (WakeTrigger.LOAD, WakeTrigger.ROTATION)
+_DESPITE_HOLD = (WakeTrigger.FORCE, WakeTrigger.RELEASE, WakeTrigger.TEST)
 
 
 class Admission:
@@ -19,25 +19,24 @@ class Admission:
         self.actions: list[Action] = []
         self.headroom = Headroom(context)
 
-    def refusal(self, node: Node, trigger: Trigger) -> Verdict | None:
+    def refusal(self, node: Node, trigger: WakeTrigger) -> Verdict | None:
         """Returns why this machine may not be woken for this trigger, or None."""
         if verdict := self.refusal_but_for_ceilings(node, trigger):
             return verdict
         ceiling = self.headroom.exceeded_with(node)
         return Verdict(findings.AT_CEILING, cause=verdict_of(ceiling)) if ceiling else None
 
-    def refusal_but_for_ceilings(self, node: Node, trigger: Trigger) -> Verdict | None:
+    def refusal_but_for_ceilings(self, node: Node, trigger: WakeTrigger) -> Verdict | None:
         context = self._context
         hold = node.marks.hold_at(context.now)
-        named = hold is Hold.ON or trigger is Trigger.REPLACEMENT
+        named = hold is Hold.ON or trigger is WakeTrigger.REPLACEMENT
         verdict = (scope.why_off_limits if named else scope.why_unmanaged)(node, context.config)
         if context.snapshot.state.released and node.name in context.snapshot.state.left_off:
             return Verdict(findings.LEFT_OFF)
         misplaced = None if hold or trigger in _DESPITE_HOLD else scope.misplaced_hold(node)
         if misplaced and misplaced.value.lower() == Hold.OFF:
             return Verdict(findings.PROTECTED_NODE, name=str(misplaced))
-        released = context.snapshot.state.released and trigger is Trigger.FORCE
-        if verdict and (node.marks.newer_format or not released):
+        if verdict and (node.marks.newer_format or trigger is not WakeTrigger.RELEASE):
             return verdict
         if cause := context.snapshot.wiring_of(node.name).cannot_wake:
             return Verdict(findings.CANNOT_WAKE, text=cause)
@@ -81,15 +80,15 @@ class Admission:
             return None
         unrecorded = any(phase_of(node) is not Phase.WAKING for node in context.in_phase(Phase.WAKING))
         unrecorded |= any(
-            node.name in context.snapshot.running and node.marks.state.hold_begun != node.marks.hold_id
+            node.name in context.snapshot.running and hold_begun(node) != node.marks.hold_id
             for node in context.down
         )
-        latest = max((node.marks.state.woken_at for node in context.snapshot.nodes.values()), default=0)
+        latest = max((node.history.woken_at for node in context.snapshot.nodes.values()), default=0)
         until = (context.now if self.actions or unrecorded else latest) + stagger
         context.requeue_at(until)
         return Verdict(findings.AWAITS_STAGGER) if context.now < until else None
 
-    def admit(self, node: Node, trigger: Trigger, why: str) -> bool:
+    def admit(self, node: Node, trigger: WakeTrigger, why: str) -> bool:
         """Starts the wake, unless it has to wait for `wake.stagger`. Returns whether it reaches a ceiling."""
         if not self.stagger():
             self.actions.append(Action(ActionKind.WAKE, node.name, why, trigger))

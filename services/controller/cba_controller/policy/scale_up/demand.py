@@ -6,7 +6,7 @@ from functools import cache
 from msgspec import Struct
 
 from cba_controller.config.values import LabelRules, matches_all
-from cba_controller.model import CPU, MEMORY, Node, Pod, SchedulingConstraints, Trigger
+from cba_controller.model import CPU, MEMORY, Node, Pod, SchedulingConstraints, WakeTrigger
 from cba_controller.model.constraints import is_device
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.usefulness import lasting_taints
@@ -15,7 +15,7 @@ from cba_controller.policy.usefulness import lasting_taints
 class WakeRequest(Struct, frozen=True):
     """One machine should wake."""
 
-    trigger: Trigger
+    trigger: WakeTrigger
     node: Node
     why: str
     due: float = 0
@@ -24,15 +24,17 @@ class WakeRequest(Struct, frozen=True):
 class PodDemand(Struct, frozen=True):
     """These pods need room."""
 
-    trigger: Trigger
+    trigger: WakeTrigger
     pods: Sequence[Pod]
+    wakes: bool = True
+    """False if they only keep machines on, and wake none."""
     due: float = 0
 
 
 class NodeDemand(Struct, frozen=True):
     """So many of the managed nodes that match `selector` should be in service, and `empty` if that is set."""
 
-    trigger: Trigger
+    trigger: WakeTrigger
     name: str
     """What asks for them, such as `minNodes of group gpus`."""
     count: int

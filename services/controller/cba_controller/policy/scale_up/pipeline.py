@@ -1,12 +1,13 @@
 """Turns demand into wakes: finds the machines for each demand, and hands them to admission."""
 
+from collections.abc import Iterable
 from typing import assert_never
 
 from cba_controller.lifecycle.scope import is_managed
 from cba_controller.model import Room
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.scale_up import sources
-from cba_controller.policy.scale_up.demand import NodeDemand, PodDemand, WakeRequest
+from cba_controller.policy.scale_up.demand import Demand, NodeDemand, PodDemand, WakeRequest
 from cba_controller.policy.scale_up.placement import PodPlacement
 from cba_controller.policy.scale_up.pool import SleeperPool
 from cba_controller.policy.scale_up.room import find_room
@@ -22,14 +23,15 @@ class WakePipeline:
         self.admission = self._pool.admission
         self.pods = PodPlacement(context, self._pool)
 
-    def serve_all(self) -> None:
-        """Serves each source of the table in turn."""
+    def serve_all(self, *, when_idle: bool = False) -> None:
+        """Serves in turn the sources that are for every plan, or those for a plan with nothing else to do."""
         for source in sources.SOURCES:
-            self.serve(source.demand)
+            if source.when_idle == when_idle:
+                self.serve(source.demand(self._context, self._pool))
 
-    def serve(self, source: sources.DemandFunction) -> None:
-        """Wakes what this source's demand needs, beyond the machines that are on or on their way."""
-        for demand in source(self._context, self._pool):
+    def serve(self, demands: Iterable[Demand]) -> None:
+        """Wakes what these need, beyond the machines that are on or on their way."""
+        for demand in demands:
             if not self.admission.is_due(demand):
                 continue
             match demand:

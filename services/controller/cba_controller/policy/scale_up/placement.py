@@ -5,17 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from cba_controller.lifecycle.awake import as_awake, edits_to_undo
-from cba_controller.model import Event, Phase, Pod, Reason, Trigger, Verdict, findings
+from cba_controller.lifecycle.phase import UNTOUCHED
+from cba_controller.model import Event, Pod, Reason, Verdict, WakeTrigger, findings
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.explain import pod_event
+from cba_controller.policy.scale_up.attempts import Attempts
 from cba_controller.policy.scale_up.choice import SleeperChoice
 from cba_controller.policy.scale_up.demand import PodDemand, largest_first
-from cba_controller.policy.scale_up.guesses import Guesses
-from cba_controller.policy.scale_up.losses import Losses, is_lost
 from cba_controller.policy.scale_up.pool import SleeperPool
 from cba_controller.policy.scale_up.sources import why_no_demand
 from cba_controller.policy.scale_up.unplaced import explain_unplaced
-from cba_controller.policy.unhelpful import workload_of
 from cba_controller.scheduling.simulation import Simulation
 
 _NEED_NO_EVENT = (Reason.HAS_ROOM, Reason.DISABLED)
@@ -31,16 +30,15 @@ class PodPlacement:
         self._coming: set[str] = set()
         self.promised: set[str] = set()
         """The nodes that one of the pods is expected on."""
-        self.woken_for: dict[str, tuple[str, float]] = {}
-        self.losses = Losses(context)
-        self.guesses = Guesses(context)
+        self.attempts = Attempts(context)
+        self._woken_for = self.attempts.woken_for
 
     def place(self, demand: PodDemand) -> None:
         """Wakes the machines that these pods need."""
-        if not demand.pods:
+        if not (demand.pods and demand.wakes):
             return
-        earlier = self._context.memory.wake.woken_for
-        self.woken_for |= {pod.uid: earlier[pod.uid] for pod in demand.pods if pod.uid in earlier}
+        earlier = self.attempts.earlier.woken_for
+        self._woken_for |= {pod.uid: earlier[pod.uid] for pod in demand.pods if pod.uid in earlier}
         for node in self._pool.coming:
             if node.name not in self._coming:
                 self._simulation.wake(as_awake(node))
@@ -53,14 +51,14 @@ class PodPlacement:
                     refused_by[pod.key] = name
                 else:
                     self._assign(pod, name)
-        self._hold_back_misjudged(self._unjudged(pod for pod in unplaced if pod.uid in self.woken_for))
-        for pod in self._unjudged(unplaced) if self.losses.memory else ():
-            if verdict := self.losses.verdict(pod):
+        self._hold_back_misjudged(self._unjudged(pod for pod in unplaced if pod.uid in self._woken_for))
+        for pod in self._unjudged(unplaced) if self.attempts.misses else ():
+            if verdict := self.attempts.why_too_many_lost(pod):
                 self._placed[pod.key] = verdict
         understood: list[Pod] = []
         puzzling: list[Pod] = []
         for pod in self._unjudged(unplaced):
-            is_puzzling = (refused_by and pod.key in refused_by) or self.guesses.unhelpful_to(pod)
+            is_puzzling = (refused_by and pod.key in refused_by) or self.attempts.missed_by(pod)
             (puzzling if is_puzzling else understood).append(pod)
         if understood:
             puzzling += self._wake_for(understood, demand.trigger)
@@ -114,10 +112,10 @@ class PodPlacement:
 
     def _place_as_before(self, pod: Pod) -> bool:
         """Keeps a pod on the machine that it was given, since a new packing could ask for one more."""
-        if not pod.nominated_node and pod.uid not in self.woken_for:
+        if not pod.nominated_node and pod.uid not in self._woken_for:
             return False
-        node, _ = self.woken_for.get(pod.uid, ("", 0))
-        if self._context.phase.get(pod.nominated_node) is Phase.ON:
+        node, _ = self._woken_for.get(pod.uid, ("", 0))
+        if self._context.phase.get(pod.nominated_node) in UNTOUCHED:
             node = pod.nominated_node
         elif node not in self._coming or self._simulation.misfit(pod, node):
             return False
@@ -132,26 +130,26 @@ class PodPlacement:
         """Records that the pod is expected on this node."""
         self.promised.add(name)
         coming = name in self._coming
-        guessed = self.guesses.verdict_if_guessed(pod, name) if coming else None
-        has_booted = self._context.phase[name] is Phase.ON
+        guessed = self.attempts.verdict_if_guessed(pod, name) if coming else None
+        has_booted = self._context.phase[name] in UNTOUCHED
         on_its_way = findings.MACHINE_STARTING if has_booted else findings.MACHINE_ON_ITS_WAY
         self._placed[pod.key] = guessed or Verdict(on_its_way if coming else findings.HAS_ROOM, name)
-        if coming and self.woken_for.get(pod.uid, ("", 0))[0] != name:
+        if coming and self._woken_for.get(pod.uid, ("", 0))[0] != name:
             context = self._context
-            self.woken_for[pod.uid] = (
+            self._woken_for[pod.uid] = (
                 name,
-                context.snapshot.nodes[name].marks.state.booted_at if has_booted else context.now,
+                context.snapshot.nodes[name].history.booted_at if has_booted else context.now,
             )
 
     def _is_refused(self, pod: Pod) -> bool:
         """Whether the scheduler keeps turning the pod away, though we see room on a node that is on."""
         if pod.node or not pod.unschedulable:
             return False
-        name, chosen_at = self.woken_for.get(pod.uid, ("", 0))
+        name, chosen_at = self._woken_for.get(pod.uid, ("", 0))
         node = self._context.snapshot.nodes.get(name)
-        has_come_up = node is not None and node.marks.state.booted_at >= chosen_at
-        if refused := self.guesses.has_waited_too_long(pod, name if has_come_up else ""):
-            self.woken_for.pop(pod.uid, None)
+        has_come_up = node is not None and node.history.booted_at >= chosen_at
+        if refused := self.attempts.has_waited_too_long(pod, name if has_come_up else ""):
+            self._woken_for.pop(pod.uid, None)
         return refused
 
     def _hold_back_misjudged(self, pods: Iterable[Pod]) -> None:
@@ -159,17 +157,17 @@ class PodPlacement:
         context, simulation = self._context, self._simulation
         by_node: dict[str, list[tuple[Pod, float]]] = defaultdict(list)
         for pod in pods:
-            name, chosen_at = self.woken_for[pod.uid]
+            name, chosen_at = self._woken_for[pod.uid]
             node = context.snapshot.nodes.get(name)
-            if node and name not in self._coming and node.marks.state.booted_at < chosen_at:
+            if node and name not in self._coming and node.history.booted_at < chosen_at:
                 continue  # It has not come up.
-            if node is None or (name not in self._coming and is_lost(context, node)):
-                self.losses.note(pod, name)
-                del self.woken_for[pod.uid]
+            if node is None or (name not in self._coming and self.attempts.is_lost(node)):
+                self.attempts.note_miss(pod, name, went_down=True)
+                del self._woken_for[pod.uid]
                 continue
-            retry_at = max(node.marks.state.booted_at, chosen_at) + context.config.wake.retry_after
+            retry_at = max(node.history.booted_at, chosen_at) + context.config.wake.retry_after
             if context.now >= retry_at:
-                del self.woken_for[pod.uid]
+                del self._woken_for[pod.uid]
             else:
                 context.requeue_at(retry_at)
                 by_node[name].append((pod, retry_at))
@@ -182,7 +180,7 @@ class PodPlacement:
                     simulation.remove(other, name)
                 for pod, retry_at in expected:
                     misfit = simulation.misfit(pod, name, hopeful=True)
-                    if pod.uid in may_fit or (misfit and (is_edited or self.guesses.is_guess(pod, name))):
+                    if pod.uid in may_fit or (misfit and (is_edited or self.attempts.is_guess(pod, name))):
                         self._await_guess(pod, name)
                     elif misfit:
                         self._placed[pod.key] = Verdict(
@@ -191,17 +189,17 @@ class PodPlacement:
 
     def _await_guess(self, pod: Pod, name: str) -> None:
         """Gives a machine that may or may not suit the pod its time, and then frees the pod for the next."""
-        if name not in self._coming and self.guesses.has_waited_too_long(pod, name):
-            del self.woken_for[pod.uid]
+        if name not in self._coming and self.attempts.has_waited_too_long(pod, name):
+            del self._woken_for[pod.uid]
         else:
-            self.guesses.note(pod, name)
+            self.attempts.note_guess(pod, name)
             self._placed[pod.key] = Verdict(findings.AWAITS_GUESS, name)
 
     def _choice(self, pods: Sequence[Pod]) -> SleeperChoice:
         pool = self._pool
         return SleeperChoice(self._simulation, pool.asleep.values(), len(pods), pool.admission.headroom)
 
-    def _wake_for(self, pods: list[Pod], trigger: Trigger) -> list[Pod]:
+    def _wake_for(self, pods: list[Pod], trigger: WakeTrigger) -> list[Pod]:
         """Wakes the sleepers that surely suit these pods. Returns the pods for which only a guess is left."""
         choice = self._choice(pods)
         # The pod with the least choice picks first, and the others fill what it leaves.
@@ -235,41 +233,43 @@ class PodPlacement:
         """Tries one machine at a time for each workload whose pods are turned away for an unknown cause."""
         choice = self._choice(pods)
         on_trial = {
-            workload_of(pod): self.woken_for[pod.uid][0]
+            pod.workload: self._woken_for[pod.uid][0]
             for pod in demand.pods
-            if pod.uid in self.woken_for and pod.key in self._placed
+            if pod.uid in self._woken_for and pod.key in self._placed
         }
         for pod in pods:
-            workload, room_on = workload_of(pod), refused_by.get(pod.key, "")
-            name = None if self.guesses.has_none_left(pod) else self._coming_with_room(pod)
+            workload, room_on = pod.workload, refused_by.get(pod.key, "")
+            name = None if self.attempts.has_no_guess_left(pod) else self._coming_with_room(pod)
             if name:
                 self._simulation.place(pod, name)
-            elif workload not in on_trial and not self.guesses.has_none_left(pod):
+            elif workload not in on_trial and not self.attempts.has_no_guess_left(pod):
                 name = self._wake_likeliest(choice, pod, room_on, demand.trigger)
             if name:
                 on_trial[workload] = name
-                self.guesses.note(pod, name)
+                self.attempts.note_guess(pod, name)
                 self._note(pod, name)
             elif workload in on_trial:
                 self._placed[pod.key] = Verdict(findings.AWAITS_GUESS, on_trial[workload])
-            elif room_on or self.guesses.unhelpful_to(pod):
-                self._placed[pod.key] = self.guesses.why_no_guess(pod, room_on)
+            elif room_on or self.attempts.missed_by(pod):
+                self._placed[pod.key] = self.attempts.why_no_guess(pod, room_on)
 
     def _coming_with_room(self, pod: Pod) -> str | None:
         """Returns a machine that is on its way anyway, and that may yet help the pod."""
         simulation = self._simulation
         if not self._coming or not (roomy := simulation.room_for(pod.needs)):
             return None
-        untried = sorted(self._coming.difference(self.guesses.unhelpful_to(pod)))
+        untried = sorted(self._coming.difference(self.attempts.missed_by(pod)))
         return next(
             (n for n in untried if roomy >> simulation.number_of(n) & 1 and not simulation.misfit(pod, n)),
             None,
         )
 
-    def _wake_likeliest(self, choice: SleeperChoice, pod: Pod, room_on: str, trigger: Trigger) -> str | None:
+    def _wake_likeliest(
+        self, choice: SleeperChoice, pod: Pod, room_on: str, trigger: WakeTrigger
+    ) -> str | None:
         """Wakes an untried sleeper that the pod fits, if possible one unlike those that it is turned from."""
         nodes = self._context.snapshot.nodes
-        unhelpful = [name for name in self.guesses.unhelpful_to(pod) if name in nodes]
+        unhelpful = [name for name in self.attempts.missed_by(pod) if name in nodes]
         tried = alike = sum(1 << self._simulation.number_of(name) for name in unhelpful)
         for name in filter(None, (*unhelpful, room_on)):
             alike |= choice.alike(nodes[name])

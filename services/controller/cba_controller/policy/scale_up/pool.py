@@ -5,7 +5,7 @@ from functools import cached_property
 from cba_controller.lifecycle.evidence import seems_up
 from cba_controller.lifecycle.phase import has_failed_before
 from cba_controller.lifecycle.scope import why_off_limits
-from cba_controller.model import ActionKind, Node, Phase, Trigger
+from cba_controller.model import ActionKind, Node, Phase, WakeTrigger
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.frugality import draw_ranks
 from cba_controller.policy.scale_up.admission import Admission
@@ -26,7 +26,7 @@ class SleeperPool:
         nodes = [node for node in context.powered_down if context.phase[node.name] is Phase.OFF]
         ranks = draw_ranks(nodes, context.snapshot)
         nodes.sort(key=lambda node: ranks[node.name])
-        return {node.name: node for node in nodes if self.may_wake(node, Trigger.PENDING_PODS)}
+        return {node.name: node for node in nodes if self.may_wake(node, WakeTrigger.PENDING_PODS)}
 
     @property
     def longest_off_first(self) -> tuple[Node, ...]:
@@ -56,18 +56,22 @@ class SleeperPool:
             if context.phase[node.name] in (Phase.OFF, Phase.STOPPING)
             and node.name not in self._chosen
             and admission.headroom.exceeded_with(node)
-            and not admission.refusal_but_for_ceilings(node, Trigger.PENDING_PODS)
+            and not admission.refusal_but_for_ceilings(node, WakeTrigger.PENDING_PODS)
         ]
 
-    def may_wake(self, node: Node, trigger: Trigger) -> bool:
-        phases = (Phase.OFF, Phase.FAILED, Phase.ON) if trigger is Trigger.HOLD else (Phase.OFF, Phase.FAILED)
+    def may_wake(self, node: Node, trigger: WakeTrigger) -> bool:
+        phases = (
+            (Phase.OFF, Phase.FAILED, Phase.DOWN)
+            if trigger is WakeTrigger.HOLD
+            else (Phase.OFF, Phase.FAILED)
+        )
         is_off = self._context.phase[node.name] in phases and not self._seems_up(node)
         return is_off and node.name not in self._chosen and not self.admission.refusal(node, trigger)
 
     def _seems_up(self, node: Node) -> bool:
         return seems_up(node, self._context.snapshot.wiring_of(node.name))
 
-    def wake(self, node: Node, trigger: Trigger, why: str) -> None:
+    def wake(self, node: Node, trigger: WakeTrigger, why: str) -> None:
         """Chooses this machine. Later demand counts on it, even if admission makes it wait."""
         self.asleep.pop(node.name, None)
         self._chosen.add(node.name)

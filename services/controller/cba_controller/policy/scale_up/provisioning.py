@@ -4,14 +4,13 @@ A request's conditions are all that is stored of it. It is accepted before anyth
 provisioned once its machines are in service, and its booking runs from then.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from msgspec.structs import replace
 
-from cba_controller.model import Owner, Pod, Trigger, Verdict, findings
+from cba_controller.model import Owner, Pod, Verdict, WakeTrigger, findings
 from cba_controller.model.provisioning import (
     REQUEST_KIND,
     ConditionChange,
@@ -85,8 +84,8 @@ class RequestServer:
             return
         why = f"ProvisioningRequest {request.key} needs it"
         for name in place.to_wake:
-            yield WakeRequest(Trigger.PENDING_PODS, self._context.snapshot.nodes[name], why)
-        yield PodDemand(Trigger.PENDING_PODS, place.pods, math.inf)
+            yield WakeRequest(WakeTrigger.PROVISIONING_REQUEST, self._context.snapshot.nodes[name], why)
+        yield PodDemand(WakeTrigger.PROVISIONING_REQUEST, place.pods, wakes=False)
 
     def _provision(self, request: ProvisioningRequest) -> GangPlace:
         if missing := self._missing_template(request):

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from cba_controller.lifecycle.awake import as_awake
+from cba_controller.lifecycle.phase import drained_for
 from cba_controller.lifecycle.waits import needs_room
-from cba_controller.model import Node, Owner, Phase, Pod, Reason, Room, Trigger, Verdict
+from cba_controller.model import DrainTrigger, Node, Owner, Phase, Pod, Reason, Room, Verdict, WakeTrigger
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.scale_up.demand import Demand, PodDemand
 from cba_controller.policy.scale_up.pool import SleeperPool
@@ -16,7 +17,7 @@ _HAS_A_PLACE = (Reason.HAS_ROOM, Reason.MACHINE_ON_ITS_WAY)
 def room_first(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
     """Yields the pods that such a drain has yet to evict."""
     pods = (pod for node in filter(needs_room, context.draining) for pod in _to_evict(context, node))
-    yield PodDemand(Trigger.PENDING_PODS, [pod for pod in pods if may_wake_for(context, pod)])
+    yield PodDemand(WakeTrigger.ROOM_FOR_DRAIN, [pod for pod in pods if may_wake_for(context, pod)])
 
 
 def find_room(context: PlanContext, pool: SleeperPool, placed: Mapping[str, Verdict]) -> dict[str, Room]:
@@ -62,9 +63,9 @@ def may_wake_for(context: PlanContext, pod: Pod) -> bool:
 
 
 def _going_off(context: PlanContext, pool: SleeperPool) -> list[Node]:
-    idle = [node for node in context.in_phase(Phase.DRAINING) if node.marks.state.cause is Trigger.IDLE]
+    idle = [node for node in context.in_phase(Phase.DRAINING) if drained_for(node) is DrainTrigger.IDLE]
     nodes = (*context.in_phase(Phase.STOPPING), *idle)
-    return [node for node in nodes if not pool.admission.refusal(node, Trigger.PENDING_PODS)]
+    return [node for node in nodes if not pool.admission.refusal(node, WakeTrigger.PENDING_PODS)]
 
 
 def _owners_with_a_place(context: PlanContext, placed: Mapping[str, Verdict]) -> set[Owner | None]:

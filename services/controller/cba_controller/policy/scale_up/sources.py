@@ -1,12 +1,14 @@
 """The sources of demand, and the one ordered table of them."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from cba_controller.config.schema import Config
+from cba_controller.config.values import format_duration
 from cba_controller.lifecycle.orders import has_open_wake_order
-from cba_controller.model import Event, EventReason, Hold, Node, Phase, Pod, Trigger, Verdict, findings
+from cba_controller.lifecycle.phase import awaits_test_wake
+from cba_controller.lifecycle.ready_time import UNKNOWN_LEAD_TIME
+from cba_controller.model import Event, EventReason, Hold, Node, Phase, Pod, Verdict, WakeTrigger, findings
 from cba_controller.policy.areas import ORDINARY, would_join
 from cba_controller.policy.buffers import Buffers
 from cba_controller.policy.context import PlanContext
@@ -20,29 +22,31 @@ from cba_controller.policy.usefulness import speciality
 from cba_controller.scheduling.matching import CORDON, tolerates
 
 _RETRY_WHILE_RELEASED = 60
+_SOON = 2 * UNKNOWN_LEAD_TIME
+"""A machine that is needed within this time is not worth switching off."""
 DemandFunction = Callable[[PlanContext, SleeperPool], Iterable[Demand]]
 
 
 def orders(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
     """Yields the wakes that an operator has asked for, and the test wakes that take nobody's place."""
     for node in context.powered_down:
-        state, hold = node.marks.state, node.marks.hold_at(context.now)
+        history, hold = node.history, node.marks.hold_at(context.now)
         failed = context.phase[node.name] is Phase.FAILED
         if context.snapshot.state.released:
-            due = min(state.backoff_until, state.since + _RETRY_WHILE_RELEASED) if failed else 0
-            yield WakeRequest(Trigger.FORCE, node, "the cluster is being released", due)
+            due = min(history.backoff_until, node.state.since + _RETRY_WHILE_RELEASED) if failed else 0
+            yield WakeRequest(WakeTrigger.RELEASE, node, "the cluster is being released", due)
         elif context.config.force_power_on_all_nodes and (
-            not failed or state.since < context.memory.started_at
+            not failed or node.state.since < context.memory.started_at
         ):
-            yield WakeRequest(Trigger.FORCE, node, "forcePowerOnAllNodes is set")
+            yield WakeRequest(WakeTrigger.FORCE, node, "forcePowerOnAllNodes is set")
         elif failed:
             if hold is Hold.ON:
                 yield _retry(node)
         elif hold in (Hold.ON, Hold.CYCLE):
             yield WakeRequest(
-                Trigger.HOLD, node, "it is held on" if hold is Hold.ON else "it is to be tested"
+                WakeTrigger.HOLD, node, "it is held on" if hold is Hold.ON else "it is to be tested"
             )
-        elif state.test_wake and not pool.admission.headroom.ceilings:
+        elif awaits_test_wake(node) and not pool.admission.headroom.ceilings:
             yield _test(node)
 
 
@@ -51,33 +55,33 @@ def tests_and_retries(context: PlanContext, pool: SleeperPool) -> Iterator[Deman
     for node in () if context.snapshot.state.released else context.powered_down:
         if context.phase[node.name] is Phase.FAILED:
             yield _retry(node)
-        elif node.marks.state.test_wake:
+        elif awaits_test_wake(node):
             yield _test(node)
 
 
 def _retry(node: Node) -> WakeRequest:
-    state = node.marks.state
+    history = node.history
     return WakeRequest(
-        Trigger.RETRY, node, f"it is tried again after this: {state.failure}", state.backoff_until
+        WakeTrigger.RETRY, node, f"it is tried again after this: {history.failure}", history.backoff_until
     )
 
 
 def _test(node: Node) -> WakeRequest:
-    return WakeRequest(Trigger.TEST, node, "to prove that it can be woken")
+    return WakeRequest(WakeTrigger.TEST, node, "to prove that it can be woken")
 
 
 def orders_for_down_nodes(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
     """Yields the machines that `cba on` names and that are down, though we did not switch them off."""
     for node in context.down:
         if has_open_wake_order(node, context.now) and node.name not in context.snapshot.running:
-            yield WakeRequest(Trigger.HOLD, node, "it is down, and held on", node.marks.state.may_stop_until)
+            yield WakeRequest(WakeTrigger.HOLD, node, "it is down, and held on", node.history.may_stop_until)
 
 
 def bound_pods(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
     """Yields the sleepers that a pod is bound to. No other machine can run such a pod."""
     for node, pod in stranded_pods(context):
         if node.name in pool.asleep and not why_no_wake_for_bound(pod, context.config):
-            yield WakeRequest(Trigger.PENDING_PODS, node, f"pod {pod.key} is bound to it")
+            yield WakeRequest(WakeTrigger.BOUND_POD, node, f"pod {pod.key} is bound to it")
 
 
 def stranded_pods(context: PlanContext) -> Iterator[tuple[Node, Pod]]:
@@ -107,16 +111,14 @@ def rollouts(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
     for node, daemon_set, due in context.rollouts.awaited():
         if node.name in pool.asleep:
             why = f"the rollout of DaemonSet {daemon_set.namespace}/{daemon_set.name} waits for it"
-            yield WakeRequest(Trigger.ROLLOUT, node, why, due)
+            yield WakeRequest(WakeTrigger.ROLLOUT, node, why, due)
 
 
 def pending_pods(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
     """Yields the pods with no node. All of them keep room, but only those turned away wake a machine."""
     pods, wakes = _waiting_pods(context), context.config.pending_pods.enabled
-    yield PodDemand(
-        Trigger.PENDING_PODS, [pod for pod in pods if pod.unschedulable], 0 if wakes else math.inf
-    )
-    yield PodDemand(Trigger.PENDING_PODS, [pod for pod in pods if not pod.unschedulable], math.inf)
+    yield PodDemand(WakeTrigger.PENDING_PODS, [pod for pod in pods if pod.unschedulable], wakes)
+    yield PodDemand(WakeTrigger.PENDING_PODS, [pod for pod in pods if not pod.unschedulable], wakes=False)
 
 
 def _waiting_pods(context: PlanContext) -> list[Pod]:
@@ -169,11 +171,11 @@ def minimums(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
                 minimum, spares = max(minimum, schedule.min_nodes), max(spares, schedule.spare_nodes)
                 whose += f" under schedule {schedule.name}" if schedule.name else " under a schedule"
         if minimum:
-            yield NodeDemand(Trigger.MINIMUM, f"minNodes{whose}", minimum, selector)
+            yield NodeDemand(WakeTrigger.MINIMUM, f"minNodes{whose}", minimum, selector)
         if spares:
-            yield NodeDemand(Trigger.SPARE, f"spareNodes{whose}", spares, selector, empty=True)
+            yield NodeDemand(WakeTrigger.SPARE, f"spareNodes{whose}", spares, selector, empty=True)
     if config.min_nodes is None:
-        yield NodeDemand(Trigger.MINIMUM, "minNodes", 1, for_ordinary_pods=True)
+        yield NodeDemand(WakeTrigger.MINIMUM, "minNodes", 1, for_ordinary_pods=True)
 
 
 def high_load(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
@@ -186,7 +188,7 @@ def high_load(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
     is_high = settings.enabled and load is not None and load >= settings.scale_up_threshold
     if is_high and (node := context.work.best_of(sleepers)):
         why = f"the cluster's load is {load:.2f}, and scaleUpThreshold is {settings.scale_up_threshold:g}"
-        yield WakeRequest(Trigger.LOAD, node, why)
+        yield WakeRequest(WakeTrigger.LOAD, node, why)
         return
     for shortage, needs in Buffers(context).shortages() if context.snapshot.readings.usage else ():
         usable = [sleeper for sleeper in sleepers if would_join(sleeper, needs)]
@@ -195,7 +197,7 @@ def high_load(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
             if needs is ORDINARY
             else min(usable, key=speciality, default=None)
         ):
-            yield WakeRequest(Trigger.LOAD, node, shortage.detail)
+            yield WakeRequest(WakeTrigger.LOAD, node, shortage.detail)
             return
 
 
@@ -209,7 +211,24 @@ def plugins(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
             context.events.append(Event(EventReason.MALFORMED, f"strategy {name} failed: {error!r}"))
         else:
             why = f"strategy {name} asks for it"
-            yield from (WakeRequest(Trigger.PLUGIN, node, why) for node in asleep if node.name in wanted)
+            yield from (WakeRequest(WakeTrigger.PLUGIN, node, why) for node in asleep if node.name in wanted)
+
+
+def rotation(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
+    """Yields the machine that has been off for too long. Ordinary scale-down retires another one later."""
+    config, snapshot, on = context.config, context.snapshot, context.managed_schedulable
+    longest, exempt = config.rotation.max_powered_off_duration, config.rotation.exempt_label
+    if not config.rotation.enabled or longest is None or snapshot.stale or context.initializing:
+        return
+    is_rolling = any(not entry.halted for entry in snapshot.state.replacements)
+    if is_rolling or context.in_phase(Phase.DRAINING, Phase.STOPPING, Phase.WAKING):
+        return
+    node = next((n for n in pool.longest_off_first if n.labels.get(exempt, "false").lower() == "false"), None)
+    if node is None or len(on) < (config.min_nodes or 0):
+        return
+    if not config.load_average_strategy.enabled or any(map(Loads(context).is_quiet, on)):
+        why = f"it has been off for over {format_duration(longest)}"
+        yield WakeRequest(WakeTrigger.ROTATION, node, why, (node.marks.off_since or 0) + longest)
 
 
 class Source(NamedTuple):
@@ -217,7 +236,9 @@ class Source(NamedTuple):
 
     demand: DemandFunction
     standing: bool = False
-    """Scale-down reads its PodDemand and NodeDemand too, and keeps on the machines that they need."""
+    """Scale-down reads its demand too, and keeps on the machines that it needs now or soon."""
+    when_idle: bool = False
+    """It is asked only by a plan with nothing else to do."""
 
 
 SOURCES = (
@@ -233,11 +254,15 @@ SOURCES = (
     Source(tests_and_retries),
     Source(high_load),
     Source(plugins),
+    Source(rotation, when_idle=True),
 )
 """Each source sees the machines that those before it have chosen."""
 
 
 def standing_demand(context: PlanContext) -> list[Demand]:
-    """Returns the demand that scale-down must leave room for, whether or not it is due yet."""
+    """Returns the demand that scale-down must leave room for: what is due now, or soon."""
     pool = SleeperPool(context)
-    return [demand for source in SOURCES if source.standing for demand in source.demand(context, pool)]
+    demands = [demand for source in SOURCES if source.standing for demand in source.demand(context, pool)]
+    for demand in demands:
+        context.requeue_at(demand.due - _SOON)
+    return [demand for demand in demands if demand.due - _SOON <= context.now]

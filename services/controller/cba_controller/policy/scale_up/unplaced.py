@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence, Set
 from itertools import islice
 
 from cba_controller.lifecycle.awake import as_awake
+from cba_controller.lifecycle.phase import UNTOUCHED
 from cba_controller.lifecycle.scope import is_on_aws
-from cba_controller.model import Node, Phase, Pod, Trigger, Verdict, findings
+from cba_controller.model import Node, Phase, Pod, Verdict, WakeTrigger, findings
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.explain import explain_phase
 from cba_controller.policy.scale_up.choice import KINDS_TRIED
@@ -63,10 +64,10 @@ def _why_absent(context: PlanContext, pool: SleeperPool, node: Node) -> Verdict:
     if phase is Phase.REPLACING:
         on_aws = is_on_aws(node, context.config)
         return Verdict(findings.FITS_ON_REPLACED if on_aws else findings.FITS_ON_REBOOTING, name)
-    if phase is Phase.ON:
+    if phase in UNTOUCHED:
         finding = findings.CORDONED if node.cordoned else findings.NOT_READY
         cause = Verdict(findings.MAY_STILL_STOP if node.ready and not node.cordoned else finding, name)
-    elif refusal := pool.admission.refusal(node, Trigger.PENDING_PODS):
+    elif refusal := pool.admission.refusal(node, WakeTrigger.PENDING_PODS):
         cause = refusal
     elif phase in (Phase.DRAINING, Phase.STOPPING):
         return Verdict(findings.FITS_ON_STOPPING, name)

@@ -8,7 +8,7 @@ from msgspec.structs import astuple, replace
 
 from cba_controller.lifecycle.evidence import is_suspended
 from cba_controller.lifecycle.ready_time import lead_time
-from cba_controller.model import Node, Pod, SchedulingConstraints, Trigger
+from cba_controller.model import Node, Pod, SchedulingConstraints, WakeTrigger
 from cba_controller.model.cron_jobs import CronJob
 from cba_controller.model.times import format_time
 from cba_controller.policy.context import PlanContext
@@ -64,7 +64,7 @@ def demand_of(
         why = f"CronJob {job.key} runs at {format_time(due)}, and would not fit otherwise"
         for name in place.to_wake:
             lead = lead_time(nodes[name], resumes=is_suspended(nodes[name]))
-            yield WakeRequest(Trigger.PENDING_PODS, nodes[name], why, due - lead)
+            yield WakeRequest(WakeTrigger.CRON_JOB, nodes[name], why, due - lead)
         end, kept = due + run_time(job, context.config.wake_ahead.time_zone), []
         for pod in place.pods:
             kept_from = due - _too_short_a_sleep(context, nodes[pod.nominated_node])
@@ -72,7 +72,7 @@ def demand_of(
             if context.now >= kept_from and room.needs_more_for(pod, due, end):
                 kept.append(pod)
         ending += [(end, pod) for pod in place.pods]
-        yield PodDemand(Trigger.PENDING_PODS, kept, math.inf)
+        yield PodDemand(WakeTrigger.CRON_JOB, kept, wakes=False)
 
 
 class _KeptRoom:

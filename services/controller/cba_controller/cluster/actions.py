@@ -1,3 +1,0 @@
-from cba_controller.model.actions import *
-
-Verb = ActionKind

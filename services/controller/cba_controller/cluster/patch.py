@@ -1,1 +1,0 @@
-from cba_controller.model.patch import *

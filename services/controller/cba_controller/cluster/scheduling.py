@@ -1,3 +1,0 @@
-from cba_controller.model.constraints import *
-
-Needs = SchedulingConstraints

@@ -1,3 +1,0 @@
-from cba_controller.model.snapshot import *
-
-Wiring = PowerCapabilities
