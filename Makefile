@@ -8,13 +8,16 @@ export AWS_EC2_METADATA_DISABLED := true
 # The tests start our commands hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-rack lint bench install lock
+.PHONY: demo test test-quick test-rack lint bench install lock
 
 demo: install ## A real control plane and a simulated rack: machines go off, and wake again
 	$(BIN)/cba-sandbox demo
 
 test: install ## Every test
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(PYTEST_ARGS)
+
+test-quick: install ## The tests that need no server, in about a minute
+	$(BIN)/pytest --quick --numprocesses $(WORKERS) --dist worksteal $(PYTEST_ARGS)
 
 test-rack: install ## The chart on virtual machines with real kubelets. Needs root: see docs/sandbox.md
 	exec $(BIN)/python -m vm_rack $(PYTEST_ARGS)

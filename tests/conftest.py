@@ -5,6 +5,16 @@ from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.support.power_bench", "tests.support.sandbox_fixtures"]
 
+SERVERS = {"control_plane", "moto_server"}
+START_THEIR_OWN_SERVERS = (
+    "tests/e2e/",
+    "tests/sandbox/",
+    "tests/shipping/",
+    "tests/power/test_bmcs.py",
+    "tests/simulator/test_prometheus.py",
+    "tests/web/test_dashboard.py",
+)
+
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 settings.register_profile(
@@ -15,6 +25,17 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+    parser.addoption("--quick", action="store_true", help="run only the tests that need no server")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=list(filter(_needs_a_server, items)))
+        items[:] = [item for item in items if not _needs_a_server(item)]
+
+
+def _needs_a_server(item):
+    return not SERVERS.isdisjoint(item.fixturenames) or item.nodeid.startswith(START_THEIR_OWN_SERVERS)
 
 
 @pytest.hookimpl(wrapper=True)

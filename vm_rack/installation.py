@@ -166,5 +166,5 @@ class Installation:
 
 def _helm_options(source: Path) -> list[str]:
     """Returns what the rack adds to a documented `helm install` or `helm upgrade`."""
-    own = f"--set-string=image.tag={COMMIT}" if source == RELEASE else f"--values={HERE / 'values-slow.yaml'}"
-    return [f"--values={HERE / 'values.yaml'}", f"--timeout={PATIENCE_S}s", own]
+    own = [f"--set-string=image.tag={COMMIT}"] if source == RELEASE else []
+    return [f"--values={HERE / 'values.yaml'}", f"--timeout={PATIENCE_S}s", *own]

@@ -1,7 +1,15 @@
 # What the rack adds to the documented install. The last release's chart must accept it too.
 replicaCount: 1
 nodeSelector: {kubernetes.io/hostname: control}
+# Emulated guests need more time.
+startupProbe: {periodSeconds: 5, failureThreshold: 120}
+shutdownDaemonset:
+  extraEnv:
+    - {name: CBA_SOCKET_TIMEOUT, value: "20"}
+    - {name: CBA_CHECK_TIMEOUT, value: "20"}
 config:
+  shutdownSettleTime: 50s
+  shutdownManager: {timeoutSeconds: 45}
   minNodes: 0
   # Every case that powers off also wakes, and a test wake would add a boot.
   verifyWake: false

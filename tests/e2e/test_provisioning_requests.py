@@ -74,7 +74,7 @@ async def test_a_dry_run_only_says_what_it_would_do(queue, rack, api, start_cont
     [
         pytest.param(
             ("provisioningrequests", "podtemplates", "resource", "deviceclasses", "csi"),
-            id="the last release's role",
+            id="a role without the add-ons",
         ),
         pytest.param(("provisioningrequests/status",), id="it may only read"),
     ],

@@ -8,7 +8,7 @@ from tests.support.model.world import PODS_PER_NODE
 class Exemption(StrEnum):
     """What the oracle lets pass, with the most times that 1,000 histories may need it.
 
-    A bound is about 1.5 times the measured rate, and at least 0.5.
+    A bound may fall. It rises only for a cause that is understood, and written beside it.
     """
 
     def __new__(cls, text, bound):
@@ -37,7 +37,6 @@ class Exemption(StrEnum):
     RELAY_LOST_UNSEEN = "powered off: its last relay had gone, which did not show yet", 9
     LAGGING_WATCH = "eviction or wake just after its phase ended, which a lagging watch hid", 5
     WAKE_ON_STALE_CACHE = "wake resent on a cache known to be stale", 0.5
-    SLOT_OF_REFUSED_NODE = "one drain more at once: the API server refused to change the other node", 32
     COUNT_AFTER_LOST_STATE = "a limit or a successor miscounted after the state ConfigMap was lost", 8
     BACK_OFF_BY_ANOTHER_CLOCK = "back-off cut short: the next leader's clock differed", 1
     REGISTERED_AGAIN = "a deleted Node that registered again looked like a successor", 85

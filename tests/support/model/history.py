@@ -19,6 +19,7 @@ from tests.support.model.world import HOLD, POWERED_OFF, World, phase, stored
 TROUBLE, CALM = 600, 3000
 ASLEEP_LABEL = "node.kubernetes.io/exclude-disruption"
 EXERCISED = (
+    "slot of a refused node freed",
     *("evicted", "eviction refused", "shutdown", "cut power", "PoweredOff", "Woke", "reboot", "terminated"),
     *(
         "Replaced",

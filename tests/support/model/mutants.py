@@ -95,7 +95,7 @@ def _mutant(what, rule, *patches):
 
 _LEADERS = "never a master or the leader"
 
-# These show within a few histories, so CI runs them. There is one at least for each of the eight rules.
+# These show within a few histories, so CI runs them. There is one at least for each of the safety rules.
 QUICK = (
     _mutant("wakes before it writes", "intent first", (wake.Wake, "run", _sends_first)),
     _mutant("takes evicted for gone", "last look", (drain.Drain, "_workload", _without_terminating)),
@@ -118,11 +118,11 @@ QUICK = (
     ),
     _mutant("replaces any number at once", "replacement budget", (replacement, "most_at_once", _returns(99))),
     _mutant("lets no Job finish", "no pod lost", _without(pods.work_unfinished)),
+    _mutant("wakes past a ceiling", "ceiling", (ceilings.Headroom, "exceeded_with", _only_for_those_on)),
 )
 ALL = (
     *QUICK,
     _mutant("evicts before room has woken", "room first", (room, "_room", _returns(Room()))),
-    _mutant("wakes past a ceiling", "ceiling", (ceilings.Headroom, "exceeded_with", _only_for_those_on)),
     _mutant("evicts Jobs", "no pod lost", _without(pods.not_evictable)),
     _mutant(
         "stops a machine whose card cannot wake",

@@ -226,15 +226,10 @@ class Oracle:
         world, nodes = self._world, self._world.nodes
         self.facts[name].at_work = True
         working = [each for each, node in nodes.items() if self.facts[each].at_work and phase(node) in _BUSY]
-        most, stuck = (
-            world.config.max_concurrent_power_offs,
-            sum(self.facts[each].refused for each in working),
-        )
         self.require_unless(
-            len(working) <= most,
+            len(working) <= world.config.max_concurrent_power_offs,
             "drain budget",
             f"{working} are drained at once",
-            (len(working) - stuck <= most, Exemption.SLOT_OF_REFUSED_NODE),
             (self._state_was_lost, Exemption.COUNT_AFTER_LOST_STATE),
         )
         away = [
@@ -320,7 +315,7 @@ class Oracle:
         able = [
             node.name for node in asleep if HOLD not in node.annotations and "failure" not in stored(node)
         ]
-        if world.counts["limit"]:
+        if world.state.limit or self._limit_since > world.now - _MUDDLED_FOR:
             return []  # A ceiling outranks room.
         # Pending pods take their room first.
         return able if world.places_on(able) > len(world.pods_on("")) else []
@@ -355,6 +350,12 @@ class Oracle:
     def state_written(self, before, after):
         if before.limit != after.limit:
             self._limit_since = self._world.now
+        for name in set(before.slots) - set(after.slots):
+            # A node that the API server will not let us change gives up its slot, or it would hold up all
+            # the others for good. It is then at work again only with its next eviction or request.
+            if self.facts[name].refused and phase(self._world.nodes.get(name)) in _BUSY:
+                self.facts[name].at_work = False
+                self._world.note("slot of a refused node freed", name)
         for entry in before.replacements:
             if after.replacement_of(entry.uid) or entry.identity not in after.replaced:
                 continue

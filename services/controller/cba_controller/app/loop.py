@@ -38,8 +38,8 @@ from cba_controller.policy.strategy import Strategy
 log = structlog.get_logger()
 
 _FIRST_DISCOVERY_WAIT = 6
-_REST, _REST_AT_START = 2, 10
-"""As multiples of a plan's time. At the start, every agent's first answer is a change."""
+_REST = 2
+"""After a plan of wakes, as a multiple of its time."""
 _LONGEST_GIVING_WAY = 1
 """A plan of wakes beside a whole plan would slow both, so it waits up to this long, but not for a new pod."""
 _LONGEST_LULL, _NODES_PER_SECOND_OF_LULL = 40, 15
@@ -235,10 +235,7 @@ class Loop:
                 self._publish()
             ended = self._clock.monotonic()
             # One plan that had to share the processor must not make the next wait longer, too.
-            rest, cost = (
-                (_REST if self._readings else _REST_AT_START) * min(cost, ended - began),
-                ended - began,
-            )
+            rest, cost = _REST * min(cost, ended - began), ended - began
             await self._clock.wait(changed, min(max(quiet, self._lull_left()), deadline - self._clock.now()))
             await self._clock.sleep(self._timings.debounce)
             while (

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from cba_controller.config.schema import Config
+from cba_controller.lifecycle import transitions
 from cba_controller.lifecycle.evidence import Prospect
 from cba_controller.lifecycle.phase import phase_of
 from cba_controller.lifecycle.stored_times import StoredTimes
@@ -195,6 +196,13 @@ class OperationContext:
 
         await self.write(name, phases, in_service)
         self.emit(abort.what, name, f"{abort}; it stays in service")
+
+    async def set_aside(self, name: str, phase: Phase, what: EventReason, failure: str) -> None:
+        """Marks a machine as failed, and reports why."""
+        await self.write(
+            name, [phase], lambda node: transitions.set_aside(node, self.now, self.config, failure)
+        )
+        self.emit(what, name, f"{failure}; it is marked as failed")
 
     async def read_state(self) -> ClusterState:
         return await self.cluster.update_state(lambda state: state)

@@ -166,7 +166,7 @@ class Drain:
         """Returns the cache's snapshot, with what we know better about this node."""
         snapshot = self._context.snapshot()
         readings = snapshot.readings
-        if readings.loads.get(node.name) or node.marks.off_since is None:
+        if node.name in readings.loads or node.marks.off_since is None:
             self._last_load = {node.name: readings.loads[node.name]} if node.name in readings.loads else {}
         else:
             # A node that is marked off is no longer asked for its load, so its last reading stands in.

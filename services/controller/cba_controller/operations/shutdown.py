@@ -46,7 +46,7 @@ class Shutdown:
         """Returns once the machine is off or failed. Raises Abort if the node is to return to service."""
         context = self._context
         power = context.snapshot().wiring_of(self._name)
-        timeout, overtime = stop_timers(context, self._name, power)
+        timeout, overtime = self._timers(power)
         while True:
             node = context.cached(self._name, Phase.STOPPING)
             if await self._proof.is_off(node):
@@ -57,18 +57,16 @@ class Shutdown:
                 pass
             elif power.hard_off and self._may_force and await self._proof.read_power(node):
                 await self._cut_power()
-                timeout, overtime = stop_timers(context, self._name, power)
+                timeout, overtime = self._timers(power)
             elif not node.ready and self._proof.has_power:
-                return await set_aside(
-                    context, self._name, f"it is not Ready, but still has power {waited} after its shutdown"
+                return await self._set_aside(
+                    f"it is not Ready, but still has power {waited} after its shutdown"
                 )
             elif node.ready and await self._heartbeat.has_beaten():
                 await self._give_back(f"it is still running {waited} after its shutdown{self._trouble}")
             if overtime.expired and (node.ready or self._proof.is_alive):
-                return await set_aside(
-                    context,
-                    self._name,
-                    f"it is neither off nor known to stay on, long after its shutdown{self._trouble}",
+                return await self._set_aside(
+                    f"it is neither off nor known to stay on, long after its shutdown{self._trouble}"
                 )
             await context.clock.sleep(
                 _LOOK_AGAIN_AFTER if self._proof.is_alive or timeout.expired else context.tick
@@ -90,17 +88,17 @@ class Shutdown:
         if node.ready and (prospect := (await ask_host(self._context, node))[0]) is not Prospect.STOPPING:
             raise Abort(EventReason.SHUTDOWN_FAILED, why, prospect=prospect)
 
-    async def _mark_off(self) -> None:
+    async def _mark_off(self, *, suspended: bool = False) -> None:
         context = self._context
 
         def off(node: Node) -> NodePatch:
-            if node.ready:
+            if node.ready and not suspended:
                 raise Superseded
             return transitions.off(node, context.now, answered=self._answered)
 
         await context.write(self._name, [Phase.STOPPING], off)
-        context.emit(EventReason.POWERED_OFF, self._name, "it is off")
-        await context.note_power_change()
+        context.emit(EventReason.POWERED_OFF, self._name, "it is suspended" if suspended else "it is off")
+        await context.note_power_change(suspends=suspended)
 
     async def _cut_power(self) -> None:
         """Cuts the power, at most once, and only if the node is still as the drain left it."""
@@ -123,22 +121,16 @@ class Shutdown:
         except (Abort, PowerError) as error:
             self._trouble = f" (its power was to be cut: {error})"
 
+    def _timers(self, power: PowerCapabilities) -> tuple[Timer, Timer]:
+        """Starts the wait for the machine to stop, and the longer one after which it has failed."""
+        context, node = self._context, self._context.cached(self._name, Phase.STOPPING)
+        seconds = max(power.shutdown_timeout, request_of(node).not_after + LATE_MARGIN - node.state.since)
+        timeout = context.shutdown_timer(seconds, node.state.since)
+        return timeout, context.timer(timeout.left + max(seconds, _LEAST_OVERTIME))
 
-def stop_timers(context: OperationContext, name: str, power: PowerCapabilities) -> tuple[Timer, Timer]:
-    """Starts the wait for the machine to stop, and the longer one after which it has failed."""
-    node = context.cached(name, Phase.STOPPING)
-    since = node.state.since
-    seconds = max(power.shutdown_timeout, request_of(node).not_after + LATE_MARGIN - since)
-    timeout = context.shutdown_timer(seconds, since)
-    return timeout, context.timer(timeout.left + max(seconds, _LEAST_OVERTIME))
-
-
-async def set_aside(context: OperationContext, name: str, failure: str) -> None:
-    """Gives up on a machine that neither stops nor is known to stay on."""
-    await context.write(
-        name, [Phase.STOPPING], lambda node: transitions.set_aside(node, context.now, context.config, failure)
-    )
-    context.emit(EventReason.SHUTDOWN_FAILED, name, f"{failure}; it is marked as failed")
+    async def _set_aside(self, failure: str) -> None:
+        """Gives up on a machine that neither stops nor is known to stay on."""
+        await self._context.set_aside(self._name, Phase.STOPPING, EventReason.SHUTDOWN_FAILED, failure)
 
 
 async def mark_off_late(context: OperationContext, name: str) -> None:

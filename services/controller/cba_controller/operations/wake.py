@@ -127,12 +127,7 @@ class Wake:
                 await context.cluster.update_state(
                     lambda state: replace(state, failed_wakes=remember(state.failed_wakes, self._name))
                 )
-        await context.write(
-            self._name,
-            [Phase.WAKING],
-            lambda node: transitions.set_aside(node, context.now, context.config, failure),
-        )
-        context.emit(EventReason.WAKE_FAILED, self._name, f"{failure}; it is marked as failed")
+        await context.set_aside(self._name, Phase.WAKING, EventReason.WAKE_FAILED, failure)
 
     async def _send_until(self, is_up: Callable[[Node], bool], *phases: Phase) -> str:
         """Sends requests to start a machine until it `is_up`. Returns why it did not come up, if so.

@@ -1,32 +1,23 @@
 """Makes the whole plan, in two halves. The scale-up half is cheap, so that it can run on every change."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from itertools import islice, starmap
+from collections.abc import Sequence
+from itertools import chain, islice, starmap
 
 from cba_controller.config.schema import Config
-from cba_controller.lifecycle import transitions
-from cba_controller.lifecycle.devices import device_annotations
 from cba_controller.lifecycle.phase import UNTOUCHED
-from cba_controller.lifecycle.ready_time import is_slower_than_recorded
-from cba_controller.lifecycle.scope import is_managed, why_off_limits
 from cba_controller.model import (
     Action,
     ActionKind,
     Memory,
-    NodePatch,
-    Phase,
     Plan,
     SleepMemory,
     Snapshot,
     Verdict,
     WakeMemory,
     findings,
-    keys,
 )
-from cba_controller.model.codec import NODE_STATE_VERSION
-from cba_controller.model.draw import Draw
-from cba_controller.policy import explain, misses
+from cba_controller.policy import bookkeeping, explain
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.leadership import choose_heir
 from cba_controller.policy.packing import pack
@@ -40,7 +31,6 @@ from cba_controller.policy.waits import explain_waits
 
 _MOST_SMALL_WRITES = 100
 _MOST_BLOCKED_EVENTS = 20
-_UNMEASURED = Draw()
 _JUST_CHANGED = Verdict(findings.JUST_CHANGED)
 
 
@@ -118,24 +108,13 @@ def plan_scale_down(
     if not (actions or waking or wakes.admission.actions):
         wakes.serve(down.wakes) if down.wakes else wakes.serve_all(when_idle=True)
     taints, untainted_at = pack(context)
-    notes = (
-        ()
-        if snapshot.state.released
-        else (
-            *_store_discovered(context),
-            *islice(_store_in_todays_format(context), _MOST_SMALL_WRITES),
-            *_store_ready_times(context),
-            *islice(_store_draw(context), _MOST_SMALL_WRITES),
-            *misses.writes(snapshot, context.misses),
-            *islice(_store_devices(context), _MOST_SMALL_WRITES),
-        )
-    )
-    small_writes = [a for a in (*taints, *notes) if not context.setback(a.node, a.verb)]
+    notes = () if snapshot.state.released else bookkeeping.writes(context)
+    small_writes = (a for a in chain(taints, notes) if not context.setback(a.node, a.verb))
     return Plan(
         dataclasses.replace(
             up.memory, sleep=SleepMemory(down.unneeded_since, untainted_at, down.no_place, down.unknown_since)
         ),
-        _one_each([*wakes.admission.actions, *actions, *small_writes[:_MOST_SMALL_WRITES]]),
+        _one_each([*wakes.admission.actions, *actions, *islice(small_writes, _MOST_SMALL_WRITES)]),
         down.verdicts,
         replacements=roll.verdicts,
         could_be_off=frozenset(down.could_be_off),
@@ -180,53 +159,3 @@ def _one_each(actions: Sequence[Action]) -> tuple[Action, ...]:
     for action in actions:
         first.setdefault(action.key, action)
     return tuple(first.values())
-
-
-def _store_discovered(context: PlanContext) -> Iterator[Action]:
-    """Yields the writes that keep on each Node the MACs that its agent has reported."""
-    snapshot = context.snapshot
-    for name, power in snapshot.wiring.items():
-        if power.learned and (node := snapshot.nodes.get(name)) and is_managed(node, context.config):
-            what = ", ".join(f"{key}={value}" for key, value in power.learned.items())
-            yield Action.write(
-                ActionKind.ANNOTATE, node, f"its agent reports {what}", NodePatch(annotations=power.learned)
-            )
-
-
-def _store_in_todays_format(context: PlanContext) -> Iterator[Action]:
-    """Yields the writes after which a replica that knows only an earlier format leaves each node alone."""
-    for node in context.snapshot.nodes.values():
-        marks = node.marks
-        is_stored = marks.format or (marks.off_since is not None and not marks.unreadable)
-        if is_stored and marks.format < NODE_STATE_VERSION and not why_off_limits(node, context.config):
-            why = f"to store its state in format {NODE_STATE_VERSION}"
-            yield Action.write(ActionKind.ANNOTATE, node, why, transitions.in_todays_format(node))
-
-
-def _store_draw(context: PlanContext) -> Iterator[Action]:
-    """Yields the writes that keep on each Node what its machine has been measured to draw."""
-    for node in context.in_phase(*UNTOUCHED, Phase.OFF):
-        draw = context.snapshot.wiring_of(node.name).draw
-        is_news = draw != _UNMEASURED and not draw.is_near(Draw.stored(node.annotations))
-        if is_news and is_managed(node, context.config):
-            patch = NodePatch(annotations={keys.MEASURED_WATTS: draw.encode()})
-            yield Action.write(ActionKind.ANNOTATE, node, "its draw has been measured", patch)
-
-
-def _store_devices(context: PlanContext) -> Iterator[Action]:
-    """Yields the writes that keep on each Node the devices that its ResourceSlices show."""
-    snapshot, config = context.snapshot, context.config
-    if snapshot.dynamic_resources and not snapshot.stale:
-        for node in context.in_phase(*UNTOUCHED, Phase.OFF):
-            change = device_annotations(node, snapshot, config, context.now)
-            if change and is_managed(node, config) and not context.setback(node.name, ActionKind.ANNOTATE):
-                why = "its ResourceSlices have changed"
-                yield Action.write(ActionKind.ANNOTATE, node, why, NodePatch(annotations=change))
-
-
-def _store_ready_times(context: PlanContext) -> Iterator[Action]:
-    """Yields the writes that add to a machine's time to be ready while it waits for its devices or taints."""
-    for node in context.initializing:
-        if is_slower_than_recorded(node, context.now):
-            patch = transitions.still_getting_ready(node, context.now)
-            yield Action.write(ActionKind.ANNOTATE, node, "it takes longer to be ready than recorded", patch)
