@@ -144,3 +144,10 @@ def test_starting_loads_no_heavy_library():
     code = "import sys, cba_controller.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"aiohttp", "asyncio", "kubernetes_asyncio", "pydantic", "boto3"}.intersection(loaded)
+
+
+def test_help_describes_the_commands_without_importing_them():
+    code = "import sys, cba_controller.cli.main as m; m.app(standalone_mode=False); print(*sys.modules)"
+    shown = subprocess.check_output([sys.executable, "-c", code, "-h"], env={"COLUMNS": "200"}, text=True)
+    assert "Wake nodes and hold them on." in shown
+    assert "cba_controller.cli.commands" not in shown

@@ -6,13 +6,11 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from cba_controller.model.keys import LONGEST_NOTE
+from cba_controller.config.values import parse_duration, selector_terms
 
 
 def duration(text: str) -> float:
     """Parses a duration such as `4h` into seconds."""
-    from cba_controller.config.values import parse_duration
-
     try:
         return parse_duration(text)
     except ValueError as error:
@@ -36,19 +34,11 @@ def file_option(text: str, *flags: str) -> Any:
 
 
 def _selector(text: str) -> str:
-    from cba_controller.config.values import selector_terms
-
     try:
         selector_terms(text)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
     return text.strip()
-
-
-def _reason(text: str) -> str:
-    if len(text) > LONGEST_NOTE:
-        raise typer.BadParameter(f"has {len(text)} characters, and at most {LONGEST_NOTE} are kept")
-    return " ".join(text.split())
 
 
 class Targets(NamedTuple):
@@ -71,11 +61,6 @@ _SELECTOR_HELP = "The nodes with these labels, as in rack=a,gpu!=true."
 ByLabel = Annotated[
     str | None, typer.Option("--selector", "-l", parser=_selector, metavar="SELECTOR", help=_SELECTOR_HELP)
 ]
-HoldReason = Annotated[
-    str | None,
-    typer.Option(parser=_reason, metavar="TEXT", help="Why. Shown with who and when."),
-]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Leave the order, and do not wait for its outcome.")]
 Timeout = Annotated[float | None, duration_option("Stop waiting after this, as in 10m.")]
-Lifetime = Annotated[float | None, duration_option("Let the hold expire after this, as in 4h.", "--for")]
 ControllerConfig = Annotated[Path | None, file_option("The controller's config, where it renames our marks.")]

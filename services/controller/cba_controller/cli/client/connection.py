@@ -2,26 +2,19 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
 
-from cba_controller.cli.failure import Failure
+import structlog
+
+from cba_controller.cli.client.session import Session
+from cba_controller.cli.failure import RIGHTS_FIX, Failure
 from cba_controller.cli.options import Options
+from cba_controller.kube import client
 from cba_controller.model import ApiUnreachable, UnknownContext, WriteRefused
-
-if TYPE_CHECKING:
-    from cba_controller.cli.client.session import Session
-
-RIGHTS_FIX = "ask a cluster administrator for that RBAC permission, or use another --context"
 
 
 @asynccontextmanager
-async def connect(options: Options) -> AsyncIterator["Session"]:
-    """Connects to the cluster that the global options name. The HTTP client is imported only now."""
-    import structlog
-
-    from cba_controller.cli.client.session import Session
-    from cba_controller.kube import client
-
+async def connect(options: Options) -> AsyncIterator[Session]:
+    """Connects to the cluster that the global options name."""
     # The client's log lines would mix with the output, and its problems arrive as errors anyway.
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
     target = options.kubeconfig, options.context, options.namespace

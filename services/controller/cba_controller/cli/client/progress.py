@@ -1,20 +1,19 @@
 """Follows an order on each of its nodes until every one has an outcome, and prints the outcomes."""
 
+import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING
 
 from cba_controller.cli.client.report import Report
+from cba_controller.cli.client.session import Session
 from cba_controller.cli.failure import Failure
 from cba_controller.cli.render import output
+from cba_controller.kube.client import ApiError
 from cba_controller.model import ClusterError, Node, Reason
 from cba_controller.status.schema import NodeStatus
-
-if TYPE_CHECKING:
-    from cba_controller.cli.client.session import Session
 
 VERDICT_SETTLES_SECONDS = 3
 """A published verdict may lag the cluster, so a refusal counts only once it has stood this long."""
@@ -66,7 +65,7 @@ OpenNodes = Mapping[str, Node | None]
 
 
 async def follow(
-    session: "Session",
+    session: Session,
     names: Collection[str],
     assess: Callable[[OpenNodes, Report], Awaitable[Mapping[str, OrderProgress]]],
     timeout: float | None,
@@ -76,10 +75,6 @@ async def follow(
 
     `assess` says where the order stands. `withdraw` takes it back for one node, and says what that did.
     """
-    import asyncio
-
-    from cba_controller.kube.client import ApiError
-
     started_at = answered_at = time.monotonic()
     by_node = dict.fromkeys(names, waiting(""))
     changed_at = dict.fromkeys(names, started_at)
@@ -116,7 +111,7 @@ async def follow(
     return by_node
 
 
-def conclude(session: "Session", by_node: Mapping[str, OrderProgress], after_timeout: str = "") -> None:
+def conclude(session: Session, by_node: Mapping[str, OrderProgress], after_timeout: str = "") -> None:
     """Prints each node's outcome, and fails unless all are done.
 
     `after_timeout` says what becomes of the order on a node that is still waiting.

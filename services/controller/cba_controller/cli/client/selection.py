@@ -1,10 +1,10 @@
 """Works out which nodes an order is for, from names, a label selector or `--all`."""
 
 import time
-from typing import TYPE_CHECKING
 
 from cba_controller.cli.arguments import Targets
 from cba_controller.cli.client.report import Report
+from cba_controller.cli.client.session import Session
 from cba_controller.cli.failure import Failure
 from cba_controller.cli.render import output
 from cba_controller.config.schema import Config, LabelKeys
@@ -12,15 +12,12 @@ from cba_controller.lifecycle import scope
 from cba_controller.model import Hold, Node, Reason, keys
 from cba_controller.status.schema import NodeStatus
 
-if TYPE_CHECKING:
-    from cba_controller.cli.client.session import Session
-
 OFF_LIMITS = (Reason.DISABLED, Reason.IGNORED)
 _OUT_OF_SERVICE = (Hold.OFF, Hold.DRAIN)
 
 
 async def nodes_to_hold(
-    session: "Session", report: Report, targets: Targets, hold: Hold | None
+    session: Session, report: Report, targets: Targets, hold: Hold | None
 ) -> dict[str, Node]:
     """Returns the nodes that are to get this hold, or with None, to lose theirs."""
     if targets.names:

@@ -11,9 +11,8 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cba_controller.cli.client.connection import RIGHTS_FIX
 from cba_controller.cli.client.report import Report
-from cba_controller.cli.failure import Failure
+from cba_controller.cli.failure import RIGHTS_FIX, Failure
 from cba_controller.cli.node_names import node_names, unknown_node
 from cba_controller.cli.options import Options
 from cba_controller.cli.render.output import name_list

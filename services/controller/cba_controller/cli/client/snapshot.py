@@ -10,10 +10,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cba_controller.agents.discovery import AgentPool
-from cba_controller.cli.client.connection import RIGHTS_FIX
 from cba_controller.cli.client.report import Report
 from cba_controller.cli.client.session import Session
-from cba_controller.cli.failure import Failure
+from cba_controller.cli.failure import RIGHTS_FIX, Failure
 from cba_controller.cli.render.output import counted
 from cba_controller.config.schema import Config
 from cba_controller.kube.cache import Cache

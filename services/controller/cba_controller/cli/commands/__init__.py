@@ -1,1 +1,1 @@
-"""One module for each `cba` command."""
+"""The commands of `cba`, which `loader` lists."""

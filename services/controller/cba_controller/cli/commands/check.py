@@ -8,14 +8,20 @@ from typing import Annotated
 import msgspec
 import typer
 
+from cba_controller.cli import config_files
 from cba_controller.cli.arguments import NoWait, OptionalNodes, Targets, Timeout, file_option
 from cba_controller.cli.client.connection import connect
+from cba_controller.cli.client.holds import HoldOrder
+from cba_controller.cli.client.snapshot import take_snapshot
 from cba_controller.cli.failure import Failure
 from cba_controller.cli.node_names import node_names, unknown_node
 from cba_controller.cli.options import Options
 from cba_controller.cli.render import output
 from cba_controller.cli.render.output import Line, Row, paragraph
-from cba_controller.model import Hold, Reason
+from cba_controller.config.schema import Config
+from cba_controller.model import Hold, Memory, Reason
+from cba_controller.policy.planner import plan
+from cba_controller.status.build import build
 from cba_controller.status.schema import NodeStatus, PowerState, PowerStatus
 
 _NEVER_OFF = (Reason.UNMANAGED, Reason.DISABLED, Reason.IGNORED, Reason.CONTROL_PLANE)
@@ -34,8 +40,6 @@ async def check(
     timeout: Timeout = None,
 ) -> None:
     """Show how each node goes off and wakes, and what is missing."""
-    from cba_controller.cli.client.holds import HoldOrder
-
     if not cycle:
         await _check(ctx.obj, node_names(nodes or []), config)
     elif nodes and len(nodes) == 1 and not config:
@@ -46,9 +50,6 @@ async def check(
 
 async def _check(options: Options, names: Sequence[str], config_file: Path | None) -> None:
     """Checks the published status; or the cluster itself, given a config or no status."""
-    from cba_controller.cli import config_files
-    from cba_controller.config.schema import Config
-
     config, notes = config_files.load(config_file) if config_file else None, []
     async with connect(options) as session:
         report = await session.report()
@@ -57,11 +58,6 @@ async def _check(options: Options, names: Sequence[str], config_file: Path | Non
             config = Config(shutdown_mode="http", power_on_mode="wol")
             notes.append(_DEFAULTS_NOTE)
         if config:
-            from cba_controller.cli.client.snapshot import take_snapshot
-            from cba_controller.model import Memory
-            from cba_controller.policy.planner import plan
-            from cba_controller.status.build import build
-
             taken, now = await take_snapshot(session, config, report), time.time()
             notes += taken.notes
             status = build(taken.snapshot, plan(taken.snapshot, Memory(now), config, now), config, now)

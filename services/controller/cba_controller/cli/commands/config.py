@@ -4,30 +4,34 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+import yaml
 
 from cba_controller.cli.client.connection import connect
+from cba_controller.cli.command import Command
 from cba_controller.cli.failure import Failure
-from cba_controller.cli.options import Command
 from cba_controller.cli.render import output
+from cba_controller.config.chart_values import load_config_or_values
 from cba_controller.config.errors import ConfigError
+from cba_controller.config.keys import json_schema
+from cba_controller.policy.strategy import load_strategies
+from cba_controller.power.profiles import check_profiles
 
-app = typer.Typer(no_args_is_help=True, help="Check a config file, or show the running controller's.")
+app = typer.Typer(name="config", no_args_is_help=True, add_completion=False)
+
+
+@app.callback()
+def config() -> None:
+    """Check a config file, or show the running controller's."""
 
 
 @app.command(cls=Command)
 def check(ctx: typer.Context, file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
     """List all that is wrong with a config file, or with the chart's values. Works offline."""
-    from cba_controller.config.chart_values import load_config_or_values
-
     try:
         loaded = load_config_or_values(file)
         if loaded.config.strategies:
-            from cba_controller.policy.strategy import load_strategies
-
             load_strategies(loaded.config)
         if loaded.config.power_profiles:
-            from cba_controller.power.profiles import check_profiles
-
             check_profiles(loaded.config)
     except ConfigError as error:
         if ctx.obj.json:
@@ -47,8 +51,6 @@ def check(ctx: typer.Context, file: Annotated[Path, typer.Argument(metavar="FILE
 @app.command(cls=Command)
 async def show(ctx: typer.Context) -> None:
     """Print every setting that the controller runs with, as YAML. Those that may hold a secret are hidden."""
-    import yaml
-
     async with connect(ctx.obj) as session:
         report = await session.required_report()
     if not report.status.config:
@@ -65,6 +67,4 @@ async def show(ctx: typer.Context) -> None:
 @app.command(cls=Command)
 def schema() -> None:
     """Print the config's JSON Schema."""
-    from cba_controller.config.keys import json_schema
-
     output.show_json(json_schema())

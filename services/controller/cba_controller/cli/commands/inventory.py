@@ -7,13 +7,15 @@ from typing import Annotated
 
 import typer
 
-from cba_controller.cli import inventory_file
+from cba_controller.cli import config_files, inventory_file
 from cba_controller.cli.arguments import ControllerConfig
 from cba_controller.cli.client.connection import connect
 from cba_controller.cli.failure import Failure
 from cba_controller.cli.inventory_file import INVENTORY_FILE, INVENTORY_VERSION, Inventory, InventoryEntry
 from cba_controller.cli.render import output
+from cba_controller.lifecycle.scope import has_managed_label
 from cba_controller.model.times import format_time
+from cba_controller.power.nics import read_nics
 
 _FILE_HELP = f"By default {INVENTORY_FILE}, or standard output in a pipe."
 
@@ -24,10 +26,6 @@ async def inventory(
     config: ControllerConfig = None,
 ) -> None:
     """Save each node's MACs and broadcast address, for `cba rescue`."""
-    from cba_controller.cli import config_files
-    from cba_controller.lifecycle.scope import has_managed_label
-    from cba_controller.power.nics import read_nics
-
     settings, machines = config_files.load(config), []
     async with connect(ctx.obj) as session:
         report, nodes = await session.report(), await session.nodes()

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from msgspec.structs import replace
@@ -10,14 +10,16 @@ from msgspec.structs import replace
 from cba_controller.cli.arguments import duration_option
 from cba_controller.cli.client.connection import connect
 from cba_controller.cli.client.report import Report
+from cba_controller.cli.client.session import Session
+from cba_controller.cli.client.snapshot import as_controller_sees_it
 from cba_controller.cli.failure import Failure
 from cba_controller.cli.render import output
+from cba_controller.config.published import from_published
+from cba_controller.kube.state_store import update_state
 from cba_controller.model import Limit
 from cba_controller.model.times import format_time
+from cba_controller.policy.forcing import force
 from cba_controller.status.banners import ceiling_note
-
-if TYPE_CHECKING:
-    from cba_controller.cli.client.session import Session
 
 _MOST_FORCED = 5000
 """So many names of nodes and workloads leave room in the state ConfigMap."""
@@ -34,8 +36,6 @@ async def limit(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="With --force: do not ask.")] = False,
 ) -> None:
     """Cap how many managed nodes are on, as while a UPS is on battery. Alone, it shows the ceilings."""
-    from cba_controller.kube.state_store import update_state
-
     if clear and (nodes is not None or lifetime or force):
         raise typer.BadParameter("--clear takes no --nodes, --for or --force")
     if nodes is None and (lifetime or force):
@@ -58,7 +58,7 @@ async def limit(
     output.show_result(session.json, {"limit": order}, _confirmation(order))
 
 
-def _show(session: "Session", report: Report) -> None:
+def _show(session: Session, report: Report) -> None:
     for caveat in report.caveats:
         output.log(caveat, "yellow")
     if session.json:
@@ -80,12 +80,8 @@ def _confirmation(order: Limit | None) -> str:
     )
 
 
-async def _with_consent(session: "Session", report: Report, order: Limit, *, asks: bool) -> Limit:
+async def _with_consent(session: Session, report: Report, order: Limit, *, asks: bool) -> Limit:
     """Lists the pods that the limit would stop, and returns it with them if the user agrees."""
-    from cba_controller.cli.client.snapshot import as_controller_sees_it
-    from cba_controller.config.published import from_published
-    from cba_controller.policy.forcing import force
-
     if report.stale or not report.status.config:
         cause = report.stale or "the controller is of an older release"
         raise Failure(f"the pods that --force would stop cannot be listed, as {cause}")

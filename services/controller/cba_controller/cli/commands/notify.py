@@ -1,5 +1,6 @@
 """`cba notify --test`: sends a message to each receiver of notifications."""
 
+import asyncio
 import secrets
 import time
 from pathlib import Path
@@ -8,12 +9,15 @@ from typing import Annotated
 import typer
 from msgspec.structs import replace
 
+from cba_controller.cli import config_files
 from cba_controller.cli.arguments import file_option
 from cba_controller.cli.client.connection import connect
 from cba_controller.cli.failure import Failure
 from cba_controller.cli.options import Options
 from cba_controller.cli.render import output
+from cba_controller.kube.state_store import read_state, update_state
 from cba_controller.model import Delivery, NotificationTest
+from cba_controller.notifications.notifier import send_test
 
 _PATIENCE_SECONDS = 75
 _CONFIG = file_option("Send from here, to the receivers in this config. By default the controller sends.")
@@ -25,9 +29,6 @@ async def notify(
     config: Annotated[Path | None, _CONFIG] = None,
 ) -> None:
     """Try the receivers of notifications."""
-    from cba_controller.cli import config_files
-    from cba_controller.notifications.notifier import send_test
-
     if not test:
         raise typer.BadParameter("give --test to send a message to each receiver")
     settings = config_files.load(config).notifications
@@ -48,10 +49,6 @@ async def notify(
 
 async def _ask_controller(options: Options) -> tuple[Delivery, ...]:
     """Has the controller send, since it alone has the Secret, and its network is the one that matters."""
-    import asyncio
-
-    from cba_controller.kube.state_store import read_state, update_state
-
     async with connect(options) as session:
         if inactive := (await session.required_report()).inactive:
             raise Failure(f"{inactive}. With --config FILE, the messages are sent from here")

@@ -4,34 +4,30 @@ import time
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import msgspec
 import typer
 
+from cba_controller.cli import config_files
 from cba_controller.cli.arguments import file_option
-from cba_controller.cli.client.connection import RIGHTS_FIX, connect
-from cba_controller.cli.failure import Failure
+from cba_controller.cli.client.connection import connect
+from cba_controller.cli.client.snapshot import take_snapshot
+from cba_controller.cli.failure import RIGHTS_FIX, Failure
 from cba_controller.cli.render import output, status_view
 from cba_controller.cli.render.output import Line, Row, paragraph, table
-
-if TYPE_CHECKING:
-    from cba_controller.policy.blockers import Blocker
+from cba_controller.config.values import format_duration
+from cba_controller.model import EventReason, Memory
+from cba_controller.policy import planner
+from cba_controller.policy.blockers import Blocker, blockers
+from cba_controller.policy.context import PlanContext
+from cba_controller.policy.dry_run import as_dry_run
+from cba_controller.policy.strategy import load_strategies
+from cba_controller.status.build import build
 
 
 async def plan(ctx: typer.Context, config: Annotated[Path, file_option("The config to try.")]) -> None:
     """Show what a config would do now, and what keeps machines on. Needs only read access."""
-    from cba_controller.cli import config_files
-    from cba_controller.cli.client.snapshot import take_snapshot
-    from cba_controller.config.values import format_duration
-    from cba_controller.model import EventReason, Memory
-    from cba_controller.policy import planner
-    from cba_controller.policy.blockers import blockers
-    from cba_controller.policy.context import PlanContext
-    from cba_controller.policy.dry_run import as_dry_run
-    from cba_controller.policy.strategy import load_strategies
-    from cba_controller.status.build import build
-
     settings = config_files.load(config)
     strategies = load_strategies(settings)
     async with connect(ctx.obj) as session:
@@ -70,7 +66,7 @@ async def plan(ctx: typer.Context, config: Annotated[Path, file_option("The conf
     output.show(lines)
 
 
-def _lines(blocker: "Blocker") -> Iterator[Line]:
+def _lines(blocker: Blocker) -> Iterator[Line]:
     """Yields what blocks and where, then why, and then the fix."""
     nodes = output.name_list(blocker.nodes)
     yield from paragraph(f"{blocker.workload}, on {nodes}" if blocker.workload else nodes, "bold", indent=2)

@@ -3,22 +3,26 @@
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from msgspec.structs import replace
 
+from cba_controller.cli import config_files
 from cba_controller.cli.arguments import ControllerConfig, duration_option
 from cba_controller.cli.client import progress
 from cba_controller.cli.client.connection import connect
 from cba_controller.cli.client.progress import OpenNodes, OrderProgress, done, failed, waiting
 from cba_controller.cli.client.report import Report
+from cba_controller.cli.client.session import Session, in_batches
 from cba_controller.cli.render import output
 from cba_controller.config.errors import ConfigError
+from cba_controller.config.schema import Config
+from cba_controller.kube.state_store import update_state
+from cba_controller.lifecycle import orders
+from cba_controller.lifecycle.orders import Activity, ReleaseStep
 from cba_controller.model import Conflict, Node, NodePatch
-
-if TYPE_CHECKING:
-    from cba_controller.cli.client.session import Session
+from cba_controller.status.states import state_of
 
 _KEPT = "It keeps its marks and its MAC, for `cba inventory` and `cba rescue`."
 _DEFAULT_TIMEOUT_SECONDS = 15 * 60
@@ -34,10 +38,6 @@ async def release(
     excepted: Annotated[list[str] | None, _EXCEPT] = None,
 ) -> None:
     """Before an uninstall: halt power-offs, wake every marked node and remove our marks."""
-    from cba_controller.cli import config_files
-    from cba_controller.config.schema import Config
-    from cba_controller.kube.state_store import update_state
-
     if undo and excepted:
         raise typer.BadParameter("--undo takes no --except")
     try:
@@ -71,7 +71,7 @@ async def release(
 class _Release:
     """Unmarks each node as soon as it is ready for that, while the controller wakes the rest."""
 
-    session: "Session"
+    session: Session
     mac_key: str
     before: Mapping[str, Node]
     left_off: Collection[str]
@@ -79,8 +79,6 @@ class _Release:
     started_at: float = field(default_factory=time.monotonic)
 
     async def advance(self, nodes: OpenNodes, report: Report) -> dict[str, OrderProgress]:
-        from cba_controller.cli.client.session import in_batches
-
         inactive = report.inactive
         if not inactive and not report.status.released:
             # Until it knows, the controller could begin a power-off, or write back what we remove.
@@ -91,10 +89,6 @@ class _Release:
         return dict(zip(nodes, results, strict=True))
 
     async def _advance_node(self, node: Node | None, report: Report, inactive: str) -> OrderProgress:
-        from cba_controller.lifecycle import orders
-        from cba_controller.lifecycle.orders import Activity, ReleaseStep
-        from cba_controller.status.states import state_of
-
         if node is None:
             return done("")
         before, state = self.before[node.name], state_of(node)[0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,14 +11,17 @@ from cba_controller.cli.client import progress
 from cba_controller.cli.client.connection import connect
 from cba_controller.cli.client.progress import OpenNodes, OrderProgress, conclude, done, failed, waiting
 from cba_controller.cli.client.report import Report
+from cba_controller.cli.client.selection import without_control_plane
+from cba_controller.cli.client.session import Session
 from cba_controller.cli.failure import Failure
 from cba_controller.cli.render import output
 from cba_controller.cli.render.status_view import explanation
 from cba_controller.config.window import format_days, parse_window
+from cba_controller.kube.state_store import read_state, update_state
+from cba_controller.lifecycle.orders import Activity, activity_of
+from cba_controller.lifecycle.scope import is_control_plane
 from cba_controller.model import ClusterState, Node, Reason, Step, keys
-
-if TYPE_CHECKING:
-    from cba_controller.cli.client.session import Session
+from cba_controller.status.states import step_name
 
 _WINDOW = typer.Option(metavar="WHEN", help="Only then, as in 02:00-05:00, Sat,Sun or 'Mon-Fri 22:00-06:00'.")
 _REQUEST_KEYS = (keys.REPLACE, keys.WINDOW_FROM, keys.WINDOW_TO)
@@ -63,7 +66,7 @@ def _window_annotations(window: str) -> dict[str, str]:
     return {keys.WINDOW_FROM: opening, keys.WINDOW_TO: f"{closes:%I:%M %p}"}
 
 
-async def _cancel(session: "Session", chosen: Targets) -> None:
+async def _cancel(session: Session, chosen: Targets) -> None:
     if chosen.selector:
         nodes = await session.selected_nodes(chosen.selector)
         names = [name for name, node in nodes.items() if keys.REPLACE in node.annotations]
@@ -75,9 +78,7 @@ async def _cancel(session: "Session", chosen: Targets) -> None:
     conclude(session, dict.fromkeys(names, done("no longer marked for replacement")))
 
 
-async def _resume(session: "Session") -> None:
-    from cba_controller.kube.state_store import read_state, update_state
-
+async def _resume(session: Session) -> None:
     report = await session.report()
     halted = [entry.node for entry in (await read_state(session.api)).replacements if entry.halted]
     if not halted and not report.has_status:
@@ -89,12 +90,9 @@ async def _resume(session: "Session") -> None:
 
 
 async def _request(
-    session: "Session", chosen: Targets, window: Mapping[str, str], no_wait: bool, timeout: float | None
+    session: Session, chosen: Targets, window: Mapping[str, str], no_wait: bool, timeout: float | None
 ) -> dict[str, OrderProgress]:
     """Marks the nodes for replacement, and returns how that turned out for each."""
-    from cba_controller.cli.client.selection import without_control_plane
-    from cba_controller.lifecycle.scope import is_control_plane
-
     report = await session.report()
     if chosen.selector:
         nodes = without_control_plane(await session.selected_nodes(chosen.selector))
@@ -116,13 +114,11 @@ async def _request(
 class _Request:
     """A request for replacements that has been written, and is being followed."""
 
-    session: "Session"
+    session: Session
     before: Mapping[str, Node]
     roll_began: bool = False
 
     async def assess(self, nodes: OpenNodes, report: Report) -> dict[str, OrderProgress]:
-        from cba_controller.kube.state_store import read_state
-
         state = await read_state(self.session.api)
         self.roll_began |= bool(state.replacements)
         return {name: self._assess(self.before[name], nodes[name], state, report) for name in nodes}
@@ -133,8 +129,6 @@ class _Request:
         return _STAYS if before.marks.wants_replacement else "The request was withdrawn."
 
     def _assess(self, before: Node, node: Node | None, state: ClusterState, report: Report) -> OrderProgress:
-        from cba_controller.status.states import step_name
-
         if entry := state.replacement_of(before.uid):
             if entry.step is Step.SETTLING:
                 return done("it has been replaced" if entry.instance else "it has rebooted")
@@ -156,8 +150,6 @@ class _Request:
 
     def _in_queue(self, node: Node, state: ClusterState, report: Report) -> OrderProgress:
         """Words the controller's verdict on a replacement that has not begun."""
-        from cba_controller.lifecycle.orders import Activity, activity_of
-
         queued = next((entry for entry in report.status.roll.queue if entry.node == node.name), None)
         if queued is None:
             return waiting("the controller has yet to take it up", progress.UNNOTICED_SECONDS * 2)

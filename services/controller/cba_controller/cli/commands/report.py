@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -14,11 +14,12 @@ from cba_controller.cli.failure import Failure
 from cba_controller.cli.options import Format
 from cba_controller.cli.render import output
 from cba_controller.cli.render.output import Line, Row, paragraph, table
+from cba_controller.config.published import from_published
 from cba_controller.model.times import format_time
+from cba_controller.status.bill import Bill, bill
+from cba_controller.status.ledger import Ledger
 from cba_controller.status.schema import Figures
-
-if TYPE_CHECKING:
-    from cba_controller.status.bill import Bill
+from cba_controller.status.store import fetch_status
 
 
 def _month(text: str) -> str:
@@ -32,11 +33,6 @@ _MONTH = typer.Option(parser=_month, metavar="YYYY-MM", help="By default this mo
 
 async def report(ctx: typer.Context, month: Annotated[str | None, _MONTH] = None) -> None:
     """Show the hours off, kWh, money and CO2 saved in a month, by day and by node. Also as -o csv."""
-    from cba_controller.config.published import from_published
-    from cba_controller.status.bill import bill
-    from cba_controller.status.ledger import Ledger
-    from cba_controller.status.store import fetch_status
-
     async with connect(ctx.obj) as session:
         caveats = (await session.required_report()).caveats
         stored = await fetch_status(session.api)
@@ -57,7 +53,7 @@ async def report(ctx: typer.Context, month: Annotated[str | None, _MONTH] = None
         output.show(_lines(result))
 
 
-def _write_csv(result: "Bill") -> None:
+def _write_csv(result: Bill) -> None:
     """Writes the total, each day and each node. The first column says which a row is."""
     writer = csv.writer(sys.stdout, lineterminator="\n")
     names = ("machineHoursOff", "kwhSaved", "moneySaved", "kgCo2Saved", "kwhMeasured", "basis", "currency")
@@ -74,7 +70,7 @@ def _amounts(row: Figures) -> tuple[float | None, ...]:
     return row.machine_hours_off, row.kwh_saved, row.money_saved, row.kg_co2_saved
 
 
-def _lines(result: "Bill") -> Iterator[Line]:
+def _lines(result: Bill) -> Iterator[Line]:
     counted = f", counted up to {format_time(result.until)}" if result.until else ""
     yield from paragraph(f"Saved in {result.month}{counted}", "bold")
     for heading, rows in (("DAY", result.days), ("NODE", result.nodes)):

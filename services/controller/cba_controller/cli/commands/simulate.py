@@ -1,22 +1,32 @@
 """`cba simulate`: runs the planner over a recorded workload, and shows what it would save."""
 
+import asyncio
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
+import aiohttp
 import typer
+from rich.console import Console
+from rich.progress import Progress
 
+from cba_controller.cli import config_files
 from cba_controller.cli.arguments import duration, duration_option, file_option
 from cba_controller.cli.failure import Failure
 from cba_controller.cli.render import output
-
-if TYPE_CHECKING:
-    from cba_controller.config.schema import Config
-    from cba_controller.simulator.recorded import Recording
-    from cba_controller.simulator.run import Summary
+from cba_controller.config.schema import Config
+from cba_controller.config.values import format_duration
+from cba_controller.policy.strategy import load_strategies
+from cba_controller.simulator import files
+from cba_controller.simulator.plot import plot as draw_svg
+from cba_controller.simulator.prometheus import Prometheus
+from cba_controller.simulator.recorded import Recording, read_recording
+from cba_controller.simulator.run import USUAL_RESUME_TIME, Simulator, Summary
+from cba_controller.simulator.scoring import Scheduler
+from cba_controller.simulator.workload import WorkloadError
 
 _PROMETHEUS = typer.Option(metavar="URL", help="Read both from the series of kube-state-metrics instead.")
 _SAVE = typer.Option(metavar="FOLDER", help="Write what was read as machines.csv and jobs.csv.")
@@ -42,14 +52,6 @@ def simulate(
     plot: Annotated[Path | None, typer.Option(metavar="FILE.svg", help="Draw machines on over time.")] = None,
 ) -> None:
     """Try settings on a recorded workload, in virtual time. Needs no cluster."""
-    from cba_controller.cli import config_files
-    from cba_controller.policy.strategy import load_strategies
-    from cba_controller.simulator import files
-    from cba_controller.simulator.plot import plot as draw_svg
-    from cba_controller.simulator.run import USUAL_RESUME_TIME, Simulator
-    from cba_controller.simulator.scoring import Scheduler
-    from cba_controller.simulator.workload import WorkloadError
-
     settings = config_files.load(config)
     if plot and not plot.parent.is_dir():
         raise Failure(f"the plot cannot be written, as there is no folder {plot.parent}")
@@ -88,15 +90,8 @@ def simulate(
             raise Failure(f"{plot} cannot be written: {error.strerror}") from None
 
 
-def _read_prometheus(url: str, seconds: float, settings: "Config") -> "Recording":
-    import asyncio
-
-    import aiohttp
-
-    from cba_controller.simulator.prometheus import Prometheus
-    from cba_controller.simulator.recorded import read_recording
-
-    async def read() -> "Recording":
+def _read_prometheus(url: str, seconds: float, settings: Config) -> Recording:
+    async def read() -> Recording:
         token, now = os.environ.get("CBA_PROMETHEUS_TOKEN", "").strip(), time.time()
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         async with aiohttp.ClientSession(headers=headers) as session:
@@ -118,9 +113,6 @@ def _read_prometheus(url: str, seconds: float, settings: "Config") -> "Recording
 @contextmanager
 def _progress(total: int) -> Iterator[Callable[[int], None]]:
     """Yields a function that shows how many jobs have finished: as a bar, or as a few lines in a pipe."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     console, shown = Console(stderr=True), 0
 
     def log_step(finished: int) -> None:
@@ -137,9 +129,7 @@ def _progress(total: int) -> Iterator[Callable[[int], None]]:
         yield log_step
 
 
-def _show(summary: "Summary") -> None:
-    from cba_controller.config.values import format_duration
-
+def _show(summary: Summary) -> None:
     floor = summary.floor_machine_hours
     rows = [
         output.Row(

@@ -1,22 +1,22 @@
 """`cba status`: shows the controller's status, once or as it changes."""
 
+import asyncio
 import contextlib
 import sys
 import time
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import msgspec
 import typer
+from rich.live import Live
 
 from cba_controller.cli.client.connection import connect
 from cba_controller.cli.client.report import Report
+from cba_controller.cli.client.session import Session
 from cba_controller.cli.render import output, status_view
 from cba_controller.model import ClusterError
 from cba_controller.model.times import format_time
-
-if TYPE_CHECKING:
-    from cba_controller.cli.client.session import Session
 
 _POLL_SECONDS = 1
 
@@ -25,8 +25,6 @@ async def status(
     ctx: typer.Context, watch: Annotated[bool, typer.Option("--watch", "-w", help="Follow changes.")] = False
 ) -> None:
     """Show each node's state, load, requests and reason, and the hours saved."""
-    import asyncio
-
     async with connect(ctx.obj) as session:
         report = await session.required_report()
         if watch:
@@ -39,10 +37,8 @@ async def status(
             output.show(_screen(report))
 
 
-async def _watch(session: "Session", first: Report) -> None:
+async def _watch(session: Session, first: Report) -> None:
     """Redraws a terminal. In a pipe it prints the table once, and then a line for each change."""
-    from rich.live import Live
-
     if session.json:
         previous = None
         async for report in _poll(session, first):
@@ -64,10 +60,8 @@ async def _watch(session: "Session", first: Report) -> None:
             printed = facts
 
 
-async def _poll(session: "Session", report: Report) -> AsyncIterator[Report]:
+async def _poll(session: Session, report: Report) -> AsyncIterator[Report]:
     """Yields reports for ever. While none can be read, it repeats the last status with the reason."""
-    import asyncio
-
     while True:
         yield report
         await asyncio.sleep(_POLL_SECONDS)

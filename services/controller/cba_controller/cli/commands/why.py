@@ -1,22 +1,20 @@
 """`cba why`: gives one node's or one pod's reason, in a sentence or two."""
 
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import msgspec
 import typer
 
 from cba_controller.cli.client.connection import connect
 from cba_controller.cli.client.report import Report
+from cba_controller.cli.client.session import Session
 from cba_controller.cli.failure import Failure
 from cba_controller.cli.node_names import node_names, unknown_node
 from cba_controller.cli.render import output
 from cba_controller.cli.render.status_view import explanation, hold_note
 from cba_controller.model.times import format_time
 from cba_controller.status.schema import NodeStatus, PowerState
-
-if TYPE_CHECKING:
-    from cba_controller.cli.client.session import Session
 
 _NOT_YET = "the controller has not reported on it yet: ask again in a moment"
 _Answer = tuple[dict[str, object], str]
@@ -46,7 +44,7 @@ async def why(
     output.show_result(session.json, {**data, "stale": report.stale}, text)
 
 
-async def _about_node(session: "Session", report: Report, name: str) -> _Answer:
+async def _about_node(session: Session, report: Report, name: str) -> _Answer:
     node = report.nodes.get(name)
     if node is None:
         exists = await session.nodes([name])
@@ -73,7 +71,7 @@ def _state(node: NodeStatus) -> str:
     return f"{node.name} has been {state} for {age}" if age else f"{node.name} is {state}"
 
 
-async def _about_pod(session: "Session", report: Report, typed: str, preferred_namespace: str) -> _Answer:
+async def _about_pod(session: Session, report: Report, typed: str, preferred_namespace: str) -> _Answer:
     namespace, _, name = typed.rpartition("/")
     pending = {pod.name: pod for pod in report.status.pending_pods if pod.name.partition("/")[2] == name}
     listed = {pod.key: pod for pod in await session.pods_named(name, namespace)}
