@@ -4,11 +4,11 @@ import math
 
 import pytest
 
-from cba_controller.cli.arguments import Targets
-from cba_controller.cli.client.holds import HoldOrder
-from cba_controller.cli.client.progress import VERDICT_SETTLES_SECONDS, Result
-from cba_controller.cli.client.report import Report
 from cba_controller.model import Hold, Phase, keys
+from cba_controller.orders.holds import HoldOrder
+from cba_controller.orders.progress import VERDICT_SETTLES_SECONDS, Result
+from cba_controller.orders.report import Report
+from cba_controller.orders.targets import Targets
 from cba_controller.status.schema import NodeStatus, PowerStatus, Status
 from cba_controller.status.states import state_of
 from tests.support.builders import NOW, a_node, a_sleeper

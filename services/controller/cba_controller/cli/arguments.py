@@ -1,12 +1,12 @@
 """Arguments and options that several commands share."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import typer
 
 from cba_controller.config.values import parse_duration, selector_terms
+from cba_controller.orders.targets import Targets
 
 
 def duration(text: str) -> float:
@@ -39,13 +39,6 @@ def _selector(text: str) -> str:
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
     return text.strip()
-
-
-class Targets(NamedTuple):
-    """The nodes that an order is for: by name, by label, or with neither, all."""
-
-    names: Sequence[str] = ()
-    selector: str = ""
 
 
 def targets(nodes: list[str] | None, selector: str | None, all_nodes: bool | None = None) -> Targets:

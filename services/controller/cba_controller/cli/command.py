@@ -6,11 +6,11 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
-from cba_controller.cli.failure import Failure
 from cba_controller.cli.options import PANEL, Format, Options
 from cba_controller.cli.render import output
 from cba_controller.config.errors import ConfigError
 from cba_controller.model import ClusterError
+from cba_controller.orders.failure import Failure
 
 
 class Command(TyperCommand):

@@ -9,17 +9,18 @@ import msgspec
 import typer
 
 from cba_controller.cli import config_files
-from cba_controller.cli.arguments import NoWait, OptionalNodes, Targets, Timeout, file_option
-from cba_controller.cli.client.connection import connect
-from cba_controller.cli.client.holds import HoldOrder
-from cba_controller.cli.client.snapshot import take_snapshot
-from cba_controller.cli.failure import Failure
-from cba_controller.cli.node_names import node_names, unknown_node
+from cba_controller.cli.arguments import NoWait, OptionalNodes, Timeout, file_option
+from cba_controller.cli.commands.holds import give
+from cba_controller.cli.connection import connect
 from cba_controller.cli.options import Options
 from cba_controller.cli.render import output
 from cba_controller.cli.render.output import Line, Row, paragraph
 from cba_controller.config.schema import Config
 from cba_controller.model import Hold, Memory, Reason
+from cba_controller.orders.failure import Failure
+from cba_controller.orders.holds import HoldOrder
+from cba_controller.orders.snapshot import take_snapshot
+from cba_controller.orders.targets import Targets, node_names, unknown_node
 from cba_controller.policy.planner import plan
 from cba_controller.status.build import build
 from cba_controller.status.schema import NodeStatus, PowerState, PowerStatus
@@ -43,7 +44,7 @@ async def check(
     if not cycle:
         await _check(ctx.obj, node_names(nodes or []), config)
     elif nodes and len(nodes) == 1 and not config:
-        await HoldOrder(Hold.CYCLE, Targets(nodes), no_wait, timeout).give(ctx.obj)
+        await give(ctx.obj, HoldOrder(Hold.CYCLE, Targets(nodes), no_wait, timeout))
     else:
         raise typer.BadParameter("--cycle takes one node and no --config: cba check NODE --cycle")
 

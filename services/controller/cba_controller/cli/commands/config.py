@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 import yaml
 
-from cba_controller.cli.client.connection import connect
 from cba_controller.cli.command import Command
-from cba_controller.cli.failure import Failure
+from cba_controller.cli.connection import connect
 from cba_controller.cli.render import output
 from cba_controller.config.chart_values import load_config_or_values
 from cba_controller.config.errors import ConfigError
 from cba_controller.config.keys import json_schema
+from cba_controller.orders.failure import Failure
 from cba_controller.policy.strategy import load_strategies
 from cba_controller.power.profiles import check_profiles
 
@@ -55,9 +55,8 @@ async def show(ctx: typer.Context) -> None:
         report = await session.required_report()
     if not report.status.config:
         raise Failure("this controller does not publish its config: upgrade it, or read its config file")
-    for caveat in report.caveats:
-        output.log(caveat, "yellow")
-    if session.json:
+    output.warn_of(report.caveats)
+    if ctx.obj.json:
         output.show_json(report.status.config)
     else:
         text = yaml.safe_dump(report.status.config, sort_keys=False, allow_unicode=True)

@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from cba_controller.cli.client.connection import connect
-from cba_controller.cli.node_names import node_names, unknown_node
+from cba_controller.cli.connection import connect
 from cba_controller.cli.render import output
 from cba_controller.cli.render.output import Row
 from cba_controller.model.times import format_time
+from cba_controller.orders.targets import node_names, unknown_node
+from cba_controller.orders.wording import age
 
 
 async def events(
@@ -26,9 +27,8 @@ async def events(
         # A deleted node still has its events.
         if not found and name not in report.nodes:
             raise unknown_node([name], report.nodes)
-    for caveat in report.caveats:
-        output.log(caveat, "yellow")
-    if session.json:
+    output.warn_of(report.caveats)
+    if ctx.obj.json:
         output.show_json({"events": found, "stale": report.stale})
     elif found:
         now = time.time()
@@ -36,7 +36,7 @@ async def events(
             Row(
                 [
                     format_time(event.at),
-                    output.age(now - event.at),
+                    age(now - event.at),
                     f"pod/{event.pod}" if event.pod else event.node or "-",
                     event.reason,
                 ],

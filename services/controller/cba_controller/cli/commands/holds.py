@@ -5,9 +5,12 @@ from typing import Annotated
 import typer
 
 from cba_controller.cli.arguments import ByLabel, NoWait, OptionalNodes, Timeout, duration_option, targets
-from cba_controller.cli.client.holds import HoldOrder
+from cba_controller.cli.connection import connect
+from cba_controller.cli.options import Options
+from cba_controller.cli.render.outcomes import conclude
 from cba_controller.model import Hold
 from cba_controller.model.keys import LONGEST_NOTE
+from cba_controller.orders.holds import HoldOrder
 
 
 def _reason(text: str) -> str:
@@ -34,7 +37,7 @@ async def on(
 ) -> None:
     """Wake nodes and hold them on. Clears a back-off."""
     chosen = targets(nodes, selector, all_nodes)
-    await HoldOrder(Hold.ON, chosen, no_wait, timeout, lifetime, reason).give(ctx.obj)
+    await give(ctx.obj, HoldOrder(Hold.ON, chosen, no_wait, timeout, lifetime, reason))
 
 
 async def off(
@@ -49,7 +52,7 @@ async def off(
 ) -> None:
     """Drain nodes, power them off or suspend them, and hold them off, unless a safety rule refuses."""
     chosen = targets(nodes, selector)
-    await HoldOrder(Hold.OFF, chosen, no_wait, timeout, lifetime, reason, when_idle).give(ctx.obj)
+    await give(ctx.obj, HoldOrder(Hold.OFF, chosen, no_wait, timeout, lifetime, reason, when_idle))
 
 
 async def drain(
@@ -62,7 +65,7 @@ async def drain(
     timeout: Timeout = None,
 ) -> None:
     """Cordon nodes, let their work finish, empty them, and leave them on until `cba auto`."""
-    await HoldOrder(Hold.DRAIN, targets(nodes, selector), no_wait, timeout, lifetime, reason).give(ctx.obj)
+    await give(ctx.obj, HoldOrder(Hold.DRAIN, targets(nodes, selector), no_wait, timeout, lifetime, reason))
 
 
 async def auto(
@@ -74,4 +77,12 @@ async def auto(
     timeout: Timeout = None,
 ) -> None:
     """Remove holds, so that the controller decides again."""
-    await HoldOrder(None, targets(nodes, selector, all_nodes), no_wait, timeout).give(ctx.obj)
+    await give(ctx.obj, HoldOrder(None, targets(nodes, selector, all_nodes), no_wait, timeout))
+
+
+async def give(options: Options, order: HoldOrder) -> None:
+    """Gives the order, and prints its outcome."""
+    async with connect(options) as session:
+        by_node = await order.give(session)
+    nothing = "" if order.hold else f"No {'such ' if order.targets.selector else ''}node has a hold."
+    conclude(options.json, by_node, order.if_abandoned, if_none=nothing)

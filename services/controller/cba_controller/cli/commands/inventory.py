@@ -9,12 +9,12 @@ import typer
 
 from cba_controller.cli import config_files, inventory_file
 from cba_controller.cli.arguments import ControllerConfig
-from cba_controller.cli.client.connection import connect
-from cba_controller.cli.failure import Failure
+from cba_controller.cli.connection import connect
 from cba_controller.cli.inventory_file import INVENTORY_FILE, INVENTORY_VERSION, Inventory, InventoryEntry
 from cba_controller.cli.render import output
 from cba_controller.lifecycle.scope import has_managed_label
 from cba_controller.model.times import format_time
+from cba_controller.orders.failure import Failure
 from cba_controller.power.nics import read_nics
 
 _FILE_HELP = f"By default {INVENTORY_FILE}, or standard output in a pipe."
@@ -44,14 +44,14 @@ async def inventory(
             )
     _check_addresses(machines)
     saved = Inventory(INVENTORY_VERSION, tuple(machines), format_time(time.time()), settings.wol_port)
-    if file is None and sys.stdout.isatty() and not session.json:
+    if file is None and sys.stdout.isatty() and not ctx.obj.json:
         file = INVENTORY_FILE
     if file is None or str(file) == "-":
         output.show_json(saved)
         return
     inventory_file.write(file, saved)
     text = f"Saved {output.counted(len(machines), 'machine')} in {file}. Keep a copy outside the cluster."
-    output.show_result(session.json, saved, text)
+    output.show_result(ctx.obj.json, saved, text)
 
 
 def _check_addresses(machines: list[InventoryEntry]) -> None:

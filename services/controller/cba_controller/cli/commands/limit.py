@@ -1,28 +1,20 @@
 """`cba limit`: caps how many managed nodes are on, as an order that outlasts restarts."""
 
 import sys
-import time
 from typing import Annotated
 
 import typer
-from msgspec.structs import replace
 
 from cba_controller.cli.arguments import duration_option
-from cba_controller.cli.client.connection import connect
-from cba_controller.cli.client.report import Report
-from cba_controller.cli.client.session import Session
-from cba_controller.cli.client.snapshot import as_controller_sees_it
-from cba_controller.cli.failure import Failure
+from cba_controller.cli.connection import connect
 from cba_controller.cli.render import output
-from cba_controller.config.published import from_published
-from cba_controller.kube.state_store import update_state
 from cba_controller.model import Limit
 from cba_controller.model.times import format_time
-from cba_controller.policy.forcing import force
+from cba_controller.orders.failure import Failure
+from cba_controller.orders.limit import store_limit, what_force_stops
+from cba_controller.orders.report import Report
+from cba_controller.policy.forcing import Forcing
 from cba_controller.status.banners import ceiling_note
-
-_MOST_FORCED = 5000
-"""So many names of nodes and workloads leave room in the state ConfigMap."""
 
 
 async def limit(
@@ -46,27 +38,22 @@ async def limit(
         # Without a status there is no telling whether this is the controller's namespace.
         report = await session.required_report()
         if nodes is None and not clear:
-            _show(session, report)
+            _show(ctx.obj.json, report)
             return
         order = None if nodes is None else Limit(nodes)
         if order and force:
-            order = await _with_consent(session, report, order, asks=not yes)
-        if order and lifetime:
-            order = replace(order, until=time.time() + lifetime)
-        await update_state(session.api, lambda state: replace(state, limit=order))
+            order = _with_consent(await what_force_stops(session, report, order), asks=not yes)
+        order = await store_limit(session, order, lifetime)
     output.warn(report.ignores_orders and f"the order is stored, but {report.ignores_orders}")
-    output.show_result(session.json, {"limit": order}, _confirmation(order))
+    output.show_result(ctx.obj.json, {"limit": order}, _confirmation(order))
 
 
-def _show(session: Session, report: Report) -> None:
-    for caveat in report.caveats:
-        output.log(caveat, "yellow")
-    if session.json:
-        output.show_json({"ceilings": report.status.ceilings, "stale": report.stale})
-    else:
-        notes = [ceiling_note(ceiling) for ceiling in report.status.ceilings]
-        for note in notes or ["No ceiling is in force. `cba limit --nodes N` sets one."]:
-            output.say(note)
+def _show(as_json: bool, report: Report) -> None:
+    ceilings = report.status.ceilings
+    notes = [*map(ceiling_note, ceilings)] or ["No ceiling is in force. `cba limit --nodes N` sets one."]
+    lines = (line for note in notes for line in output.paragraph(note))
+    output.warn_of(report.caveats)
+    output.show_result(as_json, {"ceilings": ceilings, "stale": report.stale}, lines)
 
 
 def _confirmation(order: Limit | None) -> str:
@@ -80,15 +67,9 @@ def _confirmation(order: Limit | None) -> str:
     )
 
 
-async def _with_consent(session: Session, report: Report, order: Limit, *, asks: bool) -> Limit:
+def _with_consent(forcing: Forcing, *, asks: bool) -> Limit:
     """Lists the pods that the limit would stop, and returns it with them if the user agrees."""
-    if report.stale or not report.status.config:
-        cause = report.stale or "the controller is of an older release"
-        raise Failure(f"the pods that --force would stop cannot be listed, as {cause}")
-    snapshot = await as_controller_sees_it(session, report)
-    forced, stopped, staying = force(order, snapshot, from_published(report.status.config), time.time())
-    if len(forced.forced_nodes) + len(forced.forced_workloads) > _MOST_FORCED:
-        raise Failure(f"--force would stop over {_MOST_FORCED:,} nodes and workloads: lower it in steps")
+    forced, stopped, staying = forcing
     for name, verdict in staying.items():
         output.warn(f"{name} stays on even by force: {verdict.problem}")
     if not stopped:

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from cba_controller.cli import config_files
 from cba_controller.cli.arguments import file_option
-from cba_controller.cli.client.connection import connect
-from cba_controller.cli.failure import Failure
+from cba_controller.cli.connection import connect
 from cba_controller.cli.options import Options
 from cba_controller.cli.render import output
 from cba_controller.kube.state_store import read_state, update_state
 from cba_controller.model import Delivery, NotificationTest
 from cba_controller.notifications.notifier import send_test
+from cba_controller.orders.failure import Failure
 
 _PATIENCE_SECONDS = 75
 _CONFIG = file_option("Send from here, to the receivers in this config. By default the controller sends.")

@@ -11,13 +11,13 @@ import typer
 
 from cba_controller.cli import config_files
 from cba_controller.cli.arguments import file_option
-from cba_controller.cli.client.connection import connect
-from cba_controller.cli.client.snapshot import take_snapshot
-from cba_controller.cli.failure import RIGHTS_FIX, Failure
+from cba_controller.cli.connection import connect
 from cba_controller.cli.render import output, status_view
 from cba_controller.cli.render.output import Line, Row, paragraph, table
 from cba_controller.config.values import format_duration
 from cba_controller.model import EventReason, Memory
+from cba_controller.orders.failure import RIGHTS_FIX, Failure
+from cba_controller.orders.snapshot import take_snapshot
 from cba_controller.policy import planner
 from cba_controller.policy.blockers import Blocker, blockers
 from cba_controller.policy.context import PlanContext
@@ -44,7 +44,7 @@ async def plan(ctx: typer.Context, config: Annotated[Path, file_option("The conf
     verdicts = planner.plan(snapshot, memory, without_timers, now, strategies).nodes
     blocking = blockers(PlanContext(snapshot, without_timers, now), verdicts)
     notes += (event.text for event in planned.events if event.what is EventReason.NOTHING_SELECTED)
-    if session.json:
+    if ctx.obj.json:
         more = {"wouldGoOff": would_go_off, "blockers": blocking, "notes": notes}
         output.show_json(msgspec.to_builtins(status) | more)
         return

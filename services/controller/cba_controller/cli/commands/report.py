@@ -9,13 +9,13 @@ from typing import Annotated
 
 import typer
 
-from cba_controller.cli.client.connection import connect
-from cba_controller.cli.failure import Failure
+from cba_controller.cli.connection import connect
 from cba_controller.cli.options import Format
 from cba_controller.cli.render import output
 from cba_controller.cli.render.output import Line, Row, paragraph, table
 from cba_controller.config.published import from_published
 from cba_controller.model.times import format_time
+from cba_controller.orders.failure import Failure
 from cba_controller.status.bill import Bill, bill
 from cba_controller.status.ledger import Ledger
 from cba_controller.status.schema import Figures
@@ -43,9 +43,8 @@ async def report(ctx: typer.Context, month: Annotated[str | None, _MONTH] = None
     result = bill(
         stored.ledger or Ledger.from_totals(stored.status, energy), month, stored.status.savings.until
     )
-    for caveat in caveats:
-        output.log(caveat, "yellow")
-    if session.json:
+    output.warn_of(caveats)
+    if ctx.obj.json:
         output.show_json(result)
     elif ctx.obj.output == Format.CSV:
         _write_csv(result)

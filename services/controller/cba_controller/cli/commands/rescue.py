@@ -10,10 +10,10 @@ import typer
 
 from cba_controller.cli import inventory_file
 from cba_controller.cli.arguments import OptionalNodes, file_option
-from cba_controller.cli.failure import Failure
 from cba_controller.cli.inventory_file import INVENTORY_FILE, Inventory, InventoryEntry
 from cba_controller.cli.render import output
 from cba_controller.cli.render.output import Row, name_list
+from cba_controller.orders.failure import Failure
 from cba_shared.wol import normalize_address, send_magic_packet
 
 _BROADCAST = typer.Option(metavar="ADDRESS", help="Send here, in place of the saved addresses.")

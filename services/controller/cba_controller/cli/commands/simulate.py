@@ -15,10 +15,10 @@ from rich.progress import Progress
 
 from cba_controller.cli import config_files
 from cba_controller.cli.arguments import duration, duration_option, file_option
-from cba_controller.cli.failure import Failure
 from cba_controller.cli.render import output
 from cba_controller.config.schema import Config
 from cba_controller.config.values import format_duration
+from cba_controller.orders.failure import Failure
 from cba_controller.policy.strategy import load_strategies
 from cba_controller.simulator import files
 from cba_controller.simulator.plot import plot as draw_svg

@@ -11,12 +11,13 @@ import msgspec
 import typer
 from rich.live import Live
 
-from cba_controller.cli.client.connection import connect
-from cba_controller.cli.client.report import Report
-from cba_controller.cli.client.session import Session
+from cba_controller.cli.connection import connect
 from cba_controller.cli.render import output, status_view
 from cba_controller.model import ClusterError
 from cba_controller.model.times import format_time
+from cba_controller.orders.report import Report
+from cba_controller.orders.session import Session
+from cba_controller.orders.wording import explanation
 
 _POLL_SECONDS = 1
 
@@ -30,16 +31,16 @@ async def status(
         if watch:
             # Ctrl-C is the normal end of a watch.
             with contextlib.suppress(asyncio.CancelledError):
-                await _watch(session, report)
-        elif session.json:
+                await _watch(session, report, ctx.obj.json)
+        elif ctx.obj.json:
             output.show_json(_as_json(report))
         else:
             output.show(_screen(report))
 
 
-async def _watch(session: Session, first: Report) -> None:
+async def _watch(session: Session, first: Report, as_json: bool) -> None:
     """Redraws a terminal. In a pipe it prints the table once, and then a line for each change."""
-    if session.json:
+    if as_json:
         previous = None
         async for report in _poll(session, first):
             if report != previous:
@@ -84,5 +85,5 @@ def _as_json(report: Report) -> dict[str, object]:
 def _facts(report: Report) -> dict[str, str]:
     """Returns one line of text for the controller, each node and each Pending pod."""
     facts = {"controller": " ".join(report.caveats)} if report.caveats else {}
-    facts |= {node.name: f"{node.state}  {status_view.explanation(node)}" for node in report.status.nodes}
-    return facts | {f"pod/{pod.name}": status_view.explanation(pod) for pod in report.status.pending_pods}
+    facts |= {node.name: f"{node.state}  {explanation(node)}" for node in report.status.nodes}
+    return facts | {f"pod/{pod.name}": explanation(pod) for pod in report.status.pending_pods}

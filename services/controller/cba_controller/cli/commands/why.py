@@ -6,14 +6,15 @@ from typing import Annotated
 import msgspec
 import typer
 
-from cba_controller.cli.client.connection import connect
-from cba_controller.cli.client.report import Report
-from cba_controller.cli.client.session import Session
-from cba_controller.cli.failure import Failure
-from cba_controller.cli.node_names import node_names, unknown_node
+from cba_controller.cli.connection import connect
 from cba_controller.cli.render import output
-from cba_controller.cli.render.status_view import explanation, hold_note
+from cba_controller.cli.render.status_view import hold_note
 from cba_controller.model.times import format_time
+from cba_controller.orders.failure import Failure
+from cba_controller.orders.report import Report
+from cba_controller.orders.session import Session
+from cba_controller.orders.targets import node_names, unknown_node
+from cba_controller.orders.wording import age, explanation
 from cba_controller.status.schema import NodeStatus, PowerState
 
 _NOT_YET = "the controller has not reported on it yet: ask again in a moment"
@@ -39,9 +40,8 @@ async def why(
             data, text = await _about_pod(session, report, name, given_namespace)
         else:
             data, text = await _about_node(session, report, *node_names([subject]))
-    for caveat in report.caveats:
-        output.log(caveat, "yellow")
-    output.show_result(session.json, {**data, "stale": report.stale}, text)
+    output.warn_of(report.caveats)
+    output.show_result(ctx.obj.json, {**data, "stale": report.stale}, text)
 
 
 async def _about_node(session: Session, report: Report, name: str) -> _Answer:
@@ -64,11 +64,11 @@ async def _about_node(session: Session, report: Report, name: str) -> _Answer:
 
 def _state(node: NodeStatus) -> str:
     """Says which state the node is in, and for how long it has been."""
-    age = output.age(time.time() - node.since) if node.since else ""
+    lasted = age(time.time() - node.since) if node.since else ""
     if node.state == PowerState.FAILED:
-        return f"{node.name} failed {age} ago" if age else f"{node.name} has failed"
+        return f"{node.name} failed {lasted} ago" if lasted else f"{node.name} has failed"
     state = "under replacement" if node.state == PowerState.REPLACING else node.state
-    return f"{node.name} has been {state} for {age}" if age else f"{node.name} is {state}"
+    return f"{node.name} has been {state} for {lasted}" if lasted else f"{node.name} is {state}"
 
 
 async def _about_pod(session: Session, report: Report, typed: str, preferred_namespace: str) -> _Answer:

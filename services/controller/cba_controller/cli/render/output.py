@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from cba_controller.model.verdicts import name_list as name_list
+from cba_controller.orders.wording import counted as counted
 
 _GAP = "  "
 _NARROWEST_NOTE = 44
@@ -119,6 +120,12 @@ def warn_about(problem: str, names: Sequence[str]) -> None:
     warn(f"{problem}: {name_list(names)}" if names else "")
 
 
+def warn_of(caveats: Iterable[str]) -> None:
+    """Prints what to bear in mind about the status that a result comes from."""
+    for caveat in caveats:
+        log(caveat, "yellow")
+
+
 def error(text: str) -> None:
     log(f"error: {text}", "red")
 
@@ -127,24 +134,9 @@ def show_json(value: object, *, one_line: bool = False) -> None:
     print(json.dumps(msgspec.to_builtins(value), indent=None if one_line else 2), flush=True)
 
 
-def show_result(as_json: bool, data: object, text: str) -> None:
-    """Prints a command's result, as JSON or as a paragraph."""
+def show_result(as_json: bool, data: object, text: str | Iterable[Line]) -> None:
+    """Prints a command's result: the data as JSON, or else the text, which is a paragraph or lines."""
     if as_json:
         show_json(data)
     else:
-        say(text)
-
-
-def age(seconds: float) -> str:
-    """Formats a length of time as kubectl does: `45s`, `12m`, `3h5m`, `9d`."""
-    whole = max(int(seconds), 0)
-    if whole < 120:
-        return f"{whole}s"
-    if whole < 7200:
-        return f"{whole // 60}m"
-    return f"{whole // 3600}h{whole // 60 % 60}m" if whole < 2 * 86400 else f"{whole // 86400}d"
-
-
-def counted(number: int, noun: str) -> str:
-    """Returns `1 node`, or `2 nodes`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+        show(paragraph(text) if isinstance(text, str) else text)

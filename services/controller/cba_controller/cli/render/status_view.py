@@ -3,18 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from cba_controller.cli.render.output import Line, Row, age, counted, name_list, paragraph, table
+from cba_controller.cli.render.output import Line, Row, name_list, paragraph, table
 from cba_controller.model.times import format_time
+from cba_controller.orders.wording import age, counted, explanation
 from cba_controller.status.banners import ceiling_note
-from cba_controller.status.schema import (
-    NodeStatus,
-    PendingPod,
-    PowerState,
-    Queued,
-    Replacing,
-    Savings,
-    Status,
-)
+from cba_controller.status.schema import NodeStatus, PowerState, Savings, Status
 
 _MOST_PODS_SHOWN = 20
 _STYLES: dict[str, str] = {
@@ -24,11 +17,6 @@ _STYLES: dict[str, str] = {
     PowerState.FAILED: "red",
     PowerState.DOWN: "red",
 }
-
-
-def explanation(entry: NodeStatus | PendingPod | Queued | Replacing) -> str:
-    """Returns the controller's verdict on a node or a pod, as `Reason: detail`."""
-    return ": ".join(filter(None, (entry.reason, entry.detail)))
 
 
 def hold_note(node: NodeStatus) -> str:

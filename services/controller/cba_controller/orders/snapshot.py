@@ -10,15 +10,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cba_controller.agents.discovery import AgentPool
-from cba_controller.cli.client.report import Report
-from cba_controller.cli.client.session import Session
-from cba_controller.cli.failure import RIGHTS_FIX, Failure
-from cba_controller.cli.render.output import counted
 from cba_controller.config.schema import Config
 from cba_controller.kube.cache import Cache
 from cba_controller.kube.resources import NODES, PODS
 from cba_controller.kube.usage import UsageReader
 from cba_controller.model import Load, PowerCapabilities, Readings, Reason, Snapshot
+from cba_controller.orders.failure import RIGHTS_FIX, Failure
+from cba_controller.orders.report import Report
+from cba_controller.orders.session import Session
+from cba_controller.orders.wording import counted
 from cba_controller.power.manager import PowerManager
 
 _AGENT_TIMEOUT_SECONDS = 6

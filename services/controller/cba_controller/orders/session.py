@@ -6,16 +6,11 @@ import time
 from collections.abc import Awaitable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cba_controller.cli.client.report import Report
-from cba_controller.cli.failure import RIGHTS_FIX, Failure
-from cba_controller.cli.node_names import node_names, unknown_node
-from cba_controller.cli.options import Options
-from cba_controller.cli.render.output import name_list
 from cba_controller.kube.cache import Cache
 from cba_controller.kube.client import Api, ApiError, read_answer
 from cba_controller.kube.cluster import KubeCluster
@@ -24,9 +19,11 @@ from cba_controller.kube.decode.pods import decode_pod
 from cba_controller.kube.decode.wire import Identity, Json, Wire, parse
 from cba_controller.kube.lease import Leader, LeaseTimings, decode_lease
 from cba_controller.kube.resources import CONFIG_MAPS, LEASE_NAME, LEASES, NODES, PODS, STATUS_NAME
-from cba_controller.kube.selectors import parse_selector
 from cba_controller.model import ClusterError, Node, NodePatch, Pod
 from cba_controller.model.times import parse_time
+from cba_controller.model.verdicts import name_list
+from cba_controller.orders.failure import RIGHTS_FIX, Failure
+from cba_controller.orders.report import Report
 from cba_controller.status.freshness import LEASE_SILENT_SECONDS, has_new_leader, why_not_current
 from cba_controller.status.schema import STALE_SECONDS, Status
 from cba_controller.status.store import read_status
@@ -55,14 +52,26 @@ class _Review(Wire):
     status: _ReviewStatus
 
 
+class Listener(Protocol):
+    """Is told what the user should know before an order has ended."""
+
+    def log(self, text: str) -> None: ...
+
+    def warn(self, text: str) -> None:
+        """Takes a warning, or an empty string if there is none."""
+
+    def warn_about(self, problem: str, names: Sequence[str]) -> None:
+        """Takes a problem, and the nodes that have it, which may be none."""
+
+
 class Session:
     """One command's access to the cluster."""
 
-    def __init__(self, api: Api, options: Options) -> None:
+    def __init__(self, api: Api, listener: Listener, *, may_switch_namespace: bool) -> None:
         self.api = api
-        self.json = options.json
+        self.listener = listener
         self.cluster = KubeCluster(api, Cache(api, lambda: None), lambda: True)
-        self.may_switch_namespace = options.namespace is None
+        self.may_switch_namespace = may_switch_namespace
         self._missing_status_fix = ""
         """Set once we know where the controller is, or is not, so that we search at most once."""
         self._silent_since: float | None = None
@@ -101,22 +110,6 @@ class Session:
             return everything if names is None else {n: everything[n] for n in names if n in everything}
         found = await in_batches(map(self.cluster.read_node, names))
         return {node.name: node for node in found if node}
-
-    async def required_nodes(self, typed: Sequence[str]) -> dict[str, Node]:
-        """Returns the Nodes that the user named, and fails if any does not exist."""
-        names = node_names(typed)
-        found = await self.nodes(names)
-        if missing := [name for name in names if name not in found]:
-            raise unknown_node(missing, await self.nodes())
-        return found
-
-    async def selected_nodes(self, selector: str) -> dict[str, Node]:
-        """Returns the Nodes that match a label selector, and fails if none does."""
-        wanted = parse_selector(selector)
-        found = {name: node for name, node in (await self.nodes()).items() if wanted.matches(node.labels)}
-        if not found:
-            raise Failure(f"no node matches {selector!r}: see `kubectl get nodes --show-labels`")
-        return found
 
     async def user_name(self) -> str:
         """Returns who the API server takes us for. Before Kubernetes 1.28, it is the local user's name."""

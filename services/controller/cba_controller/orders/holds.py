@@ -5,22 +5,19 @@ import time
 from dataclasses import dataclass, field
 from functools import partial
 
-from cba_controller.cli.arguments import Targets
-from cba_controller.cli.client import progress
-from cba_controller.cli.client.connection import connect
-from cba_controller.cli.client.progress import OpenNodes, OrderProgress, conclude, done, failed, waiting
-from cba_controller.cli.client.report import Report
-from cba_controller.cli.client.selection import OFF_LIMITS, nodes_to_hold
-from cba_controller.cli.client.session import Session
-from cba_controller.cli.failure import Failure
-from cba_controller.cli.options import Options
-from cba_controller.cli.render import output
-from cba_controller.cli.render.status_view import explanation
 from cba_controller.kube.client import micro_time
 from cba_controller.lifecycle.evidence import is_suspended
 from cba_controller.lifecycle.orders import Activity, HoldOutcome, activity_of, hold_outcome
 from cba_controller.model import Hold, Node, Reason, keys
 from cba_controller.model.times import format_time
+from cba_controller.orders import progress
+from cba_controller.orders.failure import Failure
+from cba_controller.orders.progress import OpenNodes, OrderProgress, done, failed, waiting
+from cba_controller.orders.report import Report
+from cba_controller.orders.selection import OFF_LIMITS, nodes_to_hold
+from cba_controller.orders.session import Session
+from cba_controller.orders.targets import Targets
+from cba_controller.orders.wording import age, explanation
 from cba_controller.status.schema import NodeStatus
 from cba_controller.status.states import state_of
 
@@ -50,18 +47,27 @@ class HoldOrder:
         """Whether the hold evicts pods. Such a hold is taken back on failure, lest it fire later."""
         return self.hold not in (None, Hold.ON)
 
-    async def give(self, options: Options) -> None:
-        """Writes the order, waits for its outcome unless told not to, and prints it."""
-        async with connect(options) as session:
-            report = await session.report()
-            await self._write(session, report)
-            if not self.held and self.hold is None and not session.json:
-                output.say(f"No {'such ' if self.targets.selector else ''}node has a hold.")
-            if self.no_wait or (self.hold is None and report.ignores_orders):
-                output.warn(report.ignores_orders)
-                conclude(session, {name: done(_hold_text(node)) for name, node in self.held.items()})
-            else:
-                await self._follow(session)
+    @property
+    def if_abandoned(self) -> str:
+        """What becomes of the order if nobody waits for its end."""
+        return "The hold stays until `cba auto` removes it." if self.hold else ""
+
+    async def give(self, session: Session) -> dict[str, OrderProgress]:
+        """Writes the order, waits for it unless told not to, and returns where it stands on each node."""
+        report = await session.report()
+        await self._write(session, report)
+        if self.no_wait or (self.hold is None and report.ignores_orders):
+            session.listener.warn(report.ignores_orders)
+            return {name: done(_hold_text(node)) for name, node in self.held.items()}
+        restore = partial(self._restore, session)
+        try:
+            by_node = await progress.follow(session, self.held, self._assess, self.timeout, restore)
+        except (asyncio.CancelledError, Exception):
+            session.listener.log(f"No longer waiting. {self.if_abandoned}".strip())
+            raise
+        if self.hold is Hold.CYCLE:
+            await restore(*self.held)
+        return by_node
 
     async def _write(self, session: Session, report: Report) -> None:
         self.before = await nodes_to_hold(session, report, self.targets, self.hold)
@@ -81,20 +87,8 @@ class HoldOrder:
             }
         self.held = {node.name: node for node in await session.annotate(self.before, marks)}
 
-    async def _follow(self, session: Session) -> None:
-        async def assess(nodes: OpenNodes, report: Report) -> dict[str, OrderProgress]:
-            return {name: self.progress_of(node, report) for name, node in nodes.items()}
-
-        stays = "The hold stays until `cba auto` removes it." if self.hold else ""
-        restore = partial(self._restore, session)
-        try:
-            by_node = await progress.follow(session, self.held, assess, self.timeout, restore)
-        except (asyncio.CancelledError, Exception):
-            output.log(f"No longer waiting. {stays}".strip())
-            raise
-        if self.hold is Hold.CYCLE:
-            await restore(*self.held)
-        conclude(session, by_node, stays)
+    async def _assess(self, nodes: OpenNodes, report: Report) -> dict[str, OrderProgress]:
+        return {name: self.progress_of(node, report) for name, node in nodes.items()}
 
     async def _restore(self, session: Session, name: str) -> str:
         """Puts back the hold that ours replaced, unless somebody has set another since. Says what it did."""
@@ -128,17 +122,14 @@ class HoldOrder:
         stored = node.history
         if outcome is HoldOutcome.FULFILLED:
             if self.hold is Hold.CYCLE:
-                boot_time = output.age(stored.booted_at - stored.woken_at)
+                boot_time = age(stored.booted_at - stored.woken_at)
                 slept = "suspended" if stored.resumed else "went off"
                 return done(f"it {slept}, and was back {boot_time} after its wake began")
             if self.hold is Hold.DRAIN:
                 what = "drained" if node.marks.off_since is None else "off, and nothing wakes it"
                 return done(f"it is {what}; `cba auto {node.name}` returns it to service")
-            return done(
-                f"it is {state_of(node)[0] if is_suspended(node) else self.hold}, and {_hold_text(node)}"
-                if self.hold
-                else _hold_text(node)
-            )
+            state = state_of(node)[0] if is_suspended(node) else self.hold
+            return done(f"it is {state}, and {_hold_text(node)}" if self.hold else _hold_text(node))
         cycle_failure = stored.failure or "it was called off, or something else woke the machine"
         texts = {
             HoldOutcome.WAKE_FAILED: f"it did not wake: {stored.failure}",

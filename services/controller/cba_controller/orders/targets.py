@@ -1,10 +1,18 @@
-"""Node names as users type them."""
+"""Nodes as users name them."""
 
 from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
+from typing import NamedTuple
 
-from cba_controller.cli.failure import Failure
-from cba_controller.cli.render.output import name_list
+from cba_controller.model.verdicts import name_list
+from cba_controller.orders.failure import Failure
+
+
+class Targets(NamedTuple):
+    """The nodes that an order is for: by name, by label, or with neither, all."""
+
+    names: Sequence[str] = ()
+    selector: str = ""
 
 
 def node_names(typed: Iterable[str]) -> list[str]:

@@ -5,11 +5,12 @@ from contextlib import asynccontextmanager
 
 import structlog
 
-from cba_controller.cli.client.session import Session
-from cba_controller.cli.failure import RIGHTS_FIX, Failure
 from cba_controller.cli.options import Options
+from cba_controller.cli.render import output
 from cba_controller.kube import client
 from cba_controller.model import ApiUnreachable, UnknownContext, WriteRefused
+from cba_controller.orders.failure import RIGHTS_FIX, Failure
+from cba_controller.orders.session import Session
 
 
 @asynccontextmanager
@@ -20,7 +21,7 @@ async def connect(options: Options) -> AsyncIterator[Session]:
     target = options.kubeconfig, options.context, options.namespace
     try:
         async with client.connect(*target, short_lived=True) as api:
-            yield Session(api, options)
+            yield Session(api, output, may_switch_namespace=options.namespace is None)
     except client.ApiError as error:
         fix = {401: "log in again, or use another --context", 403: RIGHTS_FIX}.get(error.status)
         raise Failure(f"{error}; {fix}" if fix else str(error)) from None

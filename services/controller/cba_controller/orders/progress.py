@@ -1,4 +1,4 @@
-"""Follows an order on each of its nodes until every one has an outcome, and prints the outcomes."""
+"""Follows an order on each of its nodes until every one has an outcome."""
 
 import asyncio
 import math
@@ -7,12 +7,11 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from cba_controller.cli.client.report import Report
-from cba_controller.cli.client.session import Session
-from cba_controller.cli.failure import Failure
-from cba_controller.cli.render import output
 from cba_controller.kube.client import ApiError
 from cba_controller.model import ClusterError, Node, Reason
+from cba_controller.orders.report import Report
+from cba_controller.orders.session import Session
+from cba_controller.orders.wording import age
 from cba_controller.status.schema import NodeStatus
 
 VERDICT_SETTLES_SECONDS = 3
@@ -71,14 +70,14 @@ async def follow(
     timeout: float | None,
     withdraw: Callable[[str], Awaitable[str]] | None = None,
 ) -> dict[str, OrderProgress]:
-    """Polls the nodes and prints their progress, until none is waiting or the time is up.
+    """Polls the nodes and tells the listener their progress, until none is waiting or the time is up.
 
     `assess` says where the order stands. `withdraw` takes it back for one node, and says what that did.
     """
     started_at = answered_at = time.monotonic()
     by_node = dict.fromkeys(names, waiting(""))
     changed_at = dict.fromkeys(names, started_at)
-    printed = dict.fromkeys(names, "")
+    told = dict.fromkeys(names, "")
     while open_names := [name for name in names if by_node[name].result is Result.WAITING]:
         polled_at = time.monotonic()
         try:
@@ -98,33 +97,14 @@ async def follow(
                 progress = failed(progress.text, withdraw=progress.withdraw)
             if progress.result is Result.FAILED and progress.withdraw and withdraw:
                 progress = failed(f"{progress.text.rstrip('.')}. {await withdraw(name)}".strip())
-            # A step forward is printed at once, and an obstacle only if it lasts.
+            # A step forward is told at once, and an obstacle only if it lasts.
             settled = progress.fails_after == math.inf or now - changed_at[name] >= VERDICT_SETTLES_SECONDS
-            if progress.result is Result.WAITING and settled and progress.text not in ("", printed[name]):
-                output.log(f"[{output.age(now - started_at):>4}] {name}: {progress.text}")
-                printed[name] = progress.text
+            if progress.result is Result.WAITING and settled and progress.text not in ("", told[name]):
+                session.listener.log(f"[{age(now - started_at):>4}] {name}: {progress.text}")
+                told[name] = progress.text
             by_node[name] = progress
         if timeout and now - started_at >= timeout:
             break
         if any(progress.result is Result.WAITING for progress in latest.values()):
             await asyncio.sleep(max(_POLL_SECONDS, 2 * (now - polled_at)))
     return by_node
-
-
-def conclude(session: Session, by_node: Mapping[str, OrderProgress], after_timeout: str = "") -> None:
-    """Prints each node's outcome, and fails unless all are done.
-
-    `after_timeout` says what becomes of the order on a node that is still waiting.
-    """
-    if session.json:
-        entries = [{"name": name, "result": p.result, "detail": p.text} for name, p in by_node.items()]
-        output.show_json({"nodes": entries})
-    for name, progress in by_node.items():
-        if progress.result is Result.WAITING:
-            output.error(f"{name}: timed out ({progress.text}). {after_timeout}".strip())
-        elif progress.result is Result.FAILED:
-            output.error(f"{name}: {progress.text}")
-        elif progress.text and not session.json:
-            output.say(f"{name}: {progress.text}")
-    if any(progress.result is not Result.DONE for progress in by_node.values()):
-        raise Failure
