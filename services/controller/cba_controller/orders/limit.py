@@ -19,9 +19,8 @@ _MOST_FORCED = 5000
 
 async def what_force_stops(session: Session, report: Report, order: Limit) -> Forcing:
     """Returns the limit as a forced one, with the pods that it would stop. It changes nothing."""
-    if report.stale or not report.status.config:
-        cause = report.stale or "the controller is of an older release"
-        raise Failure(f"the pods that --force would stop cannot be listed, as {cause}")
+    if report.stale:
+        raise Failure(f"the pods that --force would stop cannot be listed, as {report.stale}")
     snapshot = await as_controller_sees_it(session, report)
     forcing = force(order, snapshot, from_published(report.status.config), time.time())
     if len(forcing.limit.forced_nodes) + len(forcing.limit.forced_workloads) > _MOST_FORCED:

@@ -53,8 +53,6 @@ async def show(ctx: typer.Context) -> None:
     """Print every setting that the controller runs with, as YAML. Those that may hold a secret are hidden."""
     async with connect(ctx.obj) as session:
         report = await session.required_report()
-    if not report.status.config:
-        raise Failure("this controller does not publish its config: upgrade it, or read its config file")
     output.warn_of(report.caveats)
     if ctx.obj.json:
         output.show_json(report.status.config)

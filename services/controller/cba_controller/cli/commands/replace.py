@@ -46,7 +46,7 @@ async def replace(
 
 
 def _window_annotations(window: str) -> dict[str, str]:
-    """Days go in front of the opening time, where a release that knows none finds the window closed."""
+    """Returns the annotations that store a window. Its days go in front of the opening time."""
     try:
         days, opens, closes = parse_window(window)
     except ValueError as error:
