@@ -31,6 +31,7 @@ def saved(tmp_path, content, name="jobs.csv"):
         JOBS.replace("\n", "\r"),
         "sep=;\n" + JOBS.replace(",", ";") + ";;;;;\n\n",
         JOBS.replace(",", "\t"),
+        "Owner,lab\n" * 8 + JOBS.replace(",", ";"),
         JOBS.replace(",", " , "),
         "Jobs of March\n\n"
         + JOBS.replace("name,submit_seconds", '"Name","Submit Seconds"').replace("1Gi", '"1Gi"'),

@@ -5,7 +5,6 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -25,20 +24,15 @@ _AGENT_TIMEOUT_SECONDS = 6
 _LOADS_TIMEOUT_SECONDS = 20
 
 
-class ClientSnapshot(NamedTuple):
-    """The cluster as a command sees it, which may be less than the controller sees."""
+async def take_snapshot(session: Session, config: Config, report: Report) -> tuple[Snapshot, list[str]]:
+    """Reads the cluster and asks the agents. The published status fills in for those out of reach.
 
-    snapshot: Snapshot
-    notes: list[str]
-    """Tell the user which parts were taken from the published status."""
-
-
-async def take_snapshot(session: Session, config: Config, report: Report) -> ClientSnapshot:
-    """Reads the cluster and asks the agents. The published status fills in for those out of reach."""
+    Returns the snapshot, and notes that tell the user which parts were filled in.
+    """
     async with _synced_cache(session) as cache:
         snapshot = await _with_readings(session, config, cache)
     if report.outage:
-        return ClientSnapshot(snapshot, [])
+        return snapshot, []
 
     agents, relays = (
         frozenset(AgentPool("agent", pods, session.api.namespace, cache.pods_matching).running())
@@ -57,16 +51,14 @@ async def take_snapshot(session: Session, config: Config, report: Report) -> Cli
         for what, borrowed in (("the load", loads), ("the way off and on", wiring))
         if borrowed
     ]
-    return ClientSnapshot(snapshot, notes)
+    return snapshot, notes
 
 
 async def as_controller_sees_it(session: Session, report: Report) -> Snapshot:
     """Reads the cluster, and takes each node's way off and on from the published status. Asks no agent."""
     async with _synced_cache(session) as cache:
         snapshot = cache.snapshot()
-    if snapshot.stale:
-        raise Failure(f"the cluster cannot be read in full, as {snapshot.stale}: {RIGHTS_FIX}")
-    powers = {name: node.wiring for name, node in report.nodes.items() if node.wiring}
+    require_complete(snapshot)
     wiring = {
         name: PowerCapabilities(
             power.profile,
@@ -75,9 +67,16 @@ async def as_controller_sees_it(session: Session, report: Report) -> Snapshot:
             cannot_stop=power.cannot_stop,
             suspends=power.suspends,
         )
-        for name, power in powers.items()
+        for name, node in report.nodes.items()
+        if (power := node.wiring)
     }
     return replace(_with_leader(snapshot, session, report), wiring=wiring)
+
+
+def require_complete(snapshot: Snapshot) -> None:
+    """Fails if a part of the cluster could not be read."""
+    if snapshot.stale:
+        raise Failure(f"the cluster cannot be read in full, as {snapshot.stale}: {RIGHTS_FIX}")
 
 
 @contextlib.asynccontextmanager

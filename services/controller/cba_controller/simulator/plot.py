@@ -2,35 +2,11 @@
 
 import math
 
-import jinja2
-
 from cba_controller.simulator.floor import Curve
 from cba_controller.simulator.run import Outcome
 
 _LEFT, _TOP, _WIDTH, _HEIGHT = 48, 64, 880, 260
-_TEMPLATE = """\
-<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 960 370" role="img">
-<title>Machines on over time, against the fewest that could hold the work</title>
-<rect width="960" height="370" fill="#fff"/>
-<g fill="#333" font-family="sans-serif" font-size="13">
-{% for colour, label, hours in legend %}
-<rect x="{{ left + 290 * loop.index0 }}" y="20" width="14" height="14" fill="{{ colour }}"/>
-<text x="{{ left + 20 + 290 * loop.index0 }}" y="32">{{ label }}: {{ hours|round(1) }} machine-hours</text>
-{% endfor %}
-<rect x="{{ left }}" y="{{ top }}" width="{{ width }}" height="{{ height }}" fill="{{ legend[0][0] }}"/>
-<path d="{{ on }}" fill="{{ legend[1][0] }}"/>
-<path d="{{ floor }}" fill="{{ legend[2][0] }}"/>
-{% for y, label in y_ticks %}
-<text x="{{ left - 8 }}" y="{{ y + 4 }}" text-anchor="end">{{ label }}</text>
-{% endfor %}
-{% for x, label in x_ticks %}
-<text x="{{ x }}" y="{{ top + height + 18 }}" text-anchor="middle">{{ label }}</text>
-{% endfor %}
-<text x="{{ left + width / 2 }}" y="362" text-anchor="middle">{{ unit }}</text>
-<text transform="translate(14 {{ top + height / 2 }}) rotate(-90)" text-anchor="middle">machines</text>
-</g>
-</svg>
-"""
+_ALWAYS_ON, _THIS_CONFIG, _FLOOR = "#e6e8eb", "#f0a23b", "#2b6cb0"
 
 
 def plot(outcome: Outcome, machines: int) -> str:
@@ -53,20 +29,33 @@ def plot(outcome: Outcome, machines: int) -> str:
         return range(0, int(most) + 1, math.ceil(most / 14))
 
     summary = outcome.summary
-    template: jinja2.Template = jinja2.Template(_TEMPLATE, autoescape=True, trim_blocks=True)
-    return template.render(
-        left=_LEFT,
-        top=_TOP,
-        width=_WIDTH,
-        height=_HEIGHT,
-        legend=[
-            ("#e6e8eb", "Always on", summary.always_on_machine_hours),
-            ("#f0a23b", "This config", summary.machine_hours),
-            ("#2b6cb0", "Floor", summary.floor_machine_hours),
-        ],
-        on=area(outcome.machines_on),
-        floor=area(outcome.floor),
-        x_ticks=[(x(tick * seconds), tick) for tick in ticks(span / seconds)],
-        y_ticks=[(y(tick), tick) for tick in ticks(machines)],
-        unit=unit,
-    )
+    y_labels = (_text(_LEFT - 8, y(tick) + 4, tick, "end") for tick in ticks(machines))
+    x_labels = (_text(x(tick * seconds), _TOP + _HEIGHT + 18, tick) for tick in ticks(span / seconds))
+    return f"""\
+<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 960 370" role="img">
+<title>Machines on over time, against the fewest that could hold the work</title>
+<rect width="960" height="370" fill="#fff"/>
+<g fill="#333" font-family="sans-serif" font-size="13">
+{_legend(0, _ALWAYS_ON, "Always on", summary.always_on_machine_hours)}
+{_legend(1, _THIS_CONFIG, "This config", summary.machine_hours)}
+{_legend(2, _FLOOR, "Floor", summary.floor_machine_hours)}
+<rect x="{_LEFT}" y="{_TOP}" width="{_WIDTH}" height="{_HEIGHT}" fill="{_ALWAYS_ON}"/>
+<path d="{area(outcome.machines_on)}" fill="{_THIS_CONFIG}"/>
+<path d="{area(outcome.floor)}" fill="{_FLOOR}"/>
+{"".join(y_labels)}
+{"".join(x_labels)}
+{_text(_LEFT + _WIDTH / 2, 362, unit)}
+<text transform="translate(14 {_TOP + _HEIGHT / 2}) rotate(-90)" text-anchor="middle">machines</text>
+</g>
+</svg>
+"""
+
+
+def _legend(place: int, colour: str, label: str, hours: float) -> str:
+    left = _LEFT + 290 * place
+    swatch = f'<rect x="{left}" y="20" width="14" height="14" fill="{colour}"/>'
+    return swatch + _text(left + 20, 32, f"{label}: {hours:.1f} machine-hours", "start")
+
+
+def _text(x: float, y: float, text: object, anchor: str = "middle") -> str:
+    return f'<text x="{x}" y="{y}" text-anchor="{anchor}">{text}</text>'

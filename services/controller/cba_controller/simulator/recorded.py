@@ -67,30 +67,17 @@ async def read_recording(prometheus: Prometheus, config: Config) -> Recording:
             continue
         selector = selectors.get(pod, {})
         unknown_keys |= selector.keys() - node_keys
+        selector = {key: value for key, value in selector.items() if key in node_keys}
         # Where tolerations are not recorded, the node that it ran on shows some.
         shown = [Toleration(t.key, "Exists") for t in (workers[node].taints if node in workers else ())]
-        jobs.append(
-            Job(
-                "/".join(pod[:2]),
-                created,
-                ended - started,
-                wanted,
-                {key: value for key, value in selector.items() if key in node_keys},
-                tuple(tolerations.get(pod, shown)),
-                movable=owner_of.get(pod) in _MOVABLE,
-            )
-        )
+        tolerated, movable = tuple(tolerations.get(pod, shown)), owner_of.get(pod) in _MOVABLE
+        jobs.append(Job("/".join(pod[:2]), created, ended - started, wanted, selector, tolerated, movable))
     if not (workers and jobs):
         raise WorkloadError(f"{prometheus.address} has no pod that ran on a worker in that time")
-    machines = [
-        MachineDescription(
-            name,
-            {r: max(n - taken[name][r], 0) for r, n in node.allocatable.items()},
-            node.labels,
-            node.taints,
-        )
-        for name, node in sorted(workers.items())
-    ]
+    machines = []
+    for name, worker in sorted(workers.items()):
+        left = {r: max(size - taken[name][r], 0) for r, size in worker.allocatable.items()}
+        machines.append(MachineDescription(name, left, worker.labels, worker.taints))
     return Recording(machines, jobs, sorted(unknown_keys))
 
 
@@ -182,11 +169,9 @@ def _prefixed(
 
 def _known_keys(config: Config) -> set[str]:
     """Returns the label keys whose true spelling matters, because a setting names them."""
-    selectors = [it.node_selector for it in config.groups] + [
-        it.node_selector for it in config.power_profiles
-    ]
     own = {_HOSTNAME, config.node_labels.managed, config.node_labels.disabled, *config.ignore_labels}
-    return own.union(*selectors)
+    own = own.union(*(group.node_selector for group in config.groups))
+    return own.union(*(profile.node_selector for profile in config.power_profiles))
 
 
 def _as_recorded(key: str) -> str:

@@ -113,15 +113,13 @@ class Simulator:
             memory = decided.memory
             for action in decided.actions:
                 self._carry_out(action)
-            work = [end for end, _, _ in self._endings[:1]] + [
-                start + job.submit for job in self._jobs[submitted : submitted + 1]
-            ]
+            work = [end for end, _, _ in self._endings[:1]]
+            work += (start + job.submit for job in self._jobs[submitted : submitted + 1])
             last_work = max([last_work, *work])
             again = self._now + _REACTION if decided.actions else decided.next_deadline
             if self._finished < len(self._jobs):
-                self._now = min(
-                    *work, *(up for up, _ in self._booting.values()), again, last_work + _GIVE_UP_AFTER
-                )
+                boots = (up for up, _ in self._booting.values())
+                self._now = min(*work, *boots, again, last_work + _GIVE_UP_AFTER)
         for name in list(self._on_since):
             self._switch(name, on=False)
         floor = floor_curve(self.machines, self._jobs)
@@ -131,9 +129,8 @@ class Simulator:
         if self._cluster.is_saturated:  # There is nothing to wake, and nothing to spare.
             return Plan(Memory(self._start))
         running = {name: action for name, (_, action) in self._booting.items()}
-        return plan(
-            self._cluster.snapshot(running, self._now), memory, self.config, self._now, self.strategies
-        )
+        snapshot = self._cluster.snapshot(running, self._now)
+        return plan(snapshot, memory, self.config, self._now, self.strategies)
 
     def _take_in(self, jobs: Sequence[Job]) -> list[str]:
         """Makes a pod of each job, and counts their times from the start. Returns those that fit nowhere."""

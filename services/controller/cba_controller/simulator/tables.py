@@ -89,7 +89,10 @@ def _text(path: Path) -> str:
 
 
 def _find_header(path: Path, lines: list[str], columns: Sequence[Column]) -> tuple[int, str, list[str]]:
-    """Returns the header's line number, its separator and its column names."""
+    """Returns the header's line number, its separator and its column names.
+
+    csv.Sniffer gives up on title lines, and on rows that leave out their optional cells.
+    """
     required = [column.name for column in columns if not column.optional]
     missing = set(required)
     for number, line in enumerate(lines[:_LINES_ABOVE_HEADER], 1):

@@ -59,9 +59,10 @@ async def _check(options: Options, names: Sequence[str], config_file: Path | Non
             config = Config(shutdown_mode="http", power_on_mode="wol")
             notes.append(_DEFAULTS_NOTE)
         if config:
-            taken, now = await take_snapshot(session, config, report), time.time()
-            notes += taken.notes
-            status = build(taken.snapshot, plan(taken.snapshot, Memory(now), config, now), config, now)
+            snapshot, borrowed = await take_snapshot(session, config, report)
+            notes += borrowed
+            now = time.time()
+            status = build(snapshot, plan(snapshot, Memory(now), config, now), config, now)
         elif status.dry_run:
             notes.append("The controller is in a dry run, so nothing goes off until dryRun is false.")
             notes += [f"Left over: {status.left_over}."] if status.left_over else []

@@ -29,8 +29,7 @@ def check(ctx: typer.Context, file: Annotated[Path, typer.Argument(metavar="FILE
     """List all that is wrong with a config file, or with the chart's values. Works offline."""
     try:
         loaded = load_config_or_values(file)
-        if loaded.config.strategies:
-            load_strategies(loaded.config)
+        load_strategies(loaded.config)
         if loaded.config.power_profiles:
             check_profiles(loaded.config)
     except ConfigError as error:
@@ -54,11 +53,8 @@ async def show(ctx: typer.Context) -> None:
     async with connect(ctx.obj) as session:
         report = await session.required_report()
     output.warn_of(report.caveats)
-    if ctx.obj.json:
-        output.show_json(report.status.config)
-    else:
-        text = yaml.safe_dump(report.status.config, sort_keys=False, allow_unicode=True)
-        output.show(map(output.Line, text.splitlines()))
+    text = yaml.safe_dump(report.status.config, sort_keys=False, allow_unicode=True)
+    output.show_result(ctx.obj.json, report.status.config, map(output.Line, text.splitlines()))
 
 
 @app.command(cls=Command)

@@ -7,10 +7,11 @@ import typer
 
 from cba_controller.cli.connection import connect
 from cba_controller.cli.render import output
-from cba_controller.cli.render.output import Row
+from cba_controller.cli.render.output import Row, paragraph
 from cba_controller.model.times import format_time
 from cba_controller.orders.targets import node_names, unknown_node
 from cba_controller.orders.wording import age
+from cba_controller.status.schema import EventStatus
 
 
 async def events(
@@ -28,25 +29,16 @@ async def events(
         if not found and name not in report.nodes:
             raise unknown_node([name], report.nodes)
     output.warn_of(report.caveats)
-    if ctx.obj.json:
-        output.show_json({"events": found, "stale": report.stale})
-    elif found:
-        now = time.time()
-        rows = [
-            Row(
-                [
-                    format_time(event.at),
-                    age(now - event.at),
-                    f"pod/{event.pod}" if event.pod else event.node or "-",
-                    event.reason,
-                ],
-                event.text,
-                "red" if event.warning else "",
-            )
-            for event in found
-        ]
-        output.show(output.table(["TIME", "AGE", "OBJECT", "REASON"], rows, "MESSAGE"))
+    if found:
+        lines = output.table(["TIME", "AGE", "OBJECT", "REASON"], [*map(_row, found)], "MESSAGE")
     elif report.status.trimmed:
-        output.say("The status has no room for events: see `kubectl get events -A`.")
+        lines = paragraph("The status has no room for events: see `kubectl get events -A`.")
     else:
-        output.say("No events are on record" + (f" for {node}." if node else "."))
+        lines = paragraph("No events are on record" + (f" for {node}." if node else "."))
+    output.show_result(ctx.obj.json, {"events": found, "stale": report.stale}, lines)
+
+
+def _row(event: EventStatus) -> Row:
+    subject = f"pod/{event.pod}" if event.pod else event.node or "-"
+    cells = [format_time(event.at), age(time.time() - event.at), subject, event.reason]
+    return Row(cells, event.text, "red" if event.warning else "")

@@ -39,9 +39,8 @@ async def inventory(
             broadcast = (power and power.broadcast) or settings.wol_broadcast_addr or nics.segment
             discovered = dict.fromkeys((*nics.fallback_macs, *(power.fallback_macs if power else ())))
             fallback = tuple(mac for mac in discovered if mac not in macs)
-            machines.append(
-                InventoryEntry(name, macs, broadcast, power.on_driver if power else "wol", fallback)
-            )
+            driver = power.on_driver if power else "wol"
+            machines.append(InventoryEntry(name, macs, broadcast, driver, fallback))
     _check_addresses(machines)
     saved = Inventory(INVENTORY_VERSION, tuple(machines), format_time(time.time()), settings.wol_port)
     if file is None and sys.stdout.isatty() and not ctx.obj.json:

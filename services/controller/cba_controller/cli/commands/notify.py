@@ -36,13 +36,9 @@ async def notify(
     results = await (send_test(settings) if is_local else _ask_controller(ctx.obj))
     if not results:
         raise Failure("there is no receiver: set notifications.urls or notifications.urlsFile")
-    if ctx.obj.json:
-        output.show_json(
-            [{"receiver": r.receiver, "sent": not r.problem, "problem": r.problem} for r in results]
-        )
-    else:
-        for result in results:
-            output.say(f"{result.receiver}: {result.problem or 'sent'}")
+    entries = [{"receiver": it.receiver, "sent": not it.problem, "problem": it.problem} for it in results]
+    lines = (line for it in results for line in output.paragraph(f"{it.receiver}: {it.problem or 'sent'}"))
+    output.show_result(ctx.obj.json, entries, lines)
     if any(result.problem for result in results):
         raise Failure
 

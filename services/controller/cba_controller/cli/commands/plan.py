@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -16,8 +15,7 @@ from cba_controller.cli.render import output, status_view
 from cba_controller.cli.render.output import Line, Row, paragraph, table
 from cba_controller.config.values import format_duration
 from cba_controller.model import EventReason, Memory
-from cba_controller.orders.failure import RIGHTS_FIX, Failure
-from cba_controller.orders.snapshot import take_snapshot
+from cba_controller.orders.snapshot import require_complete, take_snapshot
 from cba_controller.policy import planner
 from cba_controller.policy.blockers import Blocker, blockers
 from cba_controller.policy.context import PlanContext
@@ -32,8 +30,7 @@ async def plan(ctx: typer.Context, config: Annotated[Path, file_option("The conf
     strategies = load_strategies(settings)
     async with connect(ctx.obj) as session:
         snapshot, notes = await take_snapshot(session, settings, await session.report())
-    if snapshot.stale:
-        raise Failure(f"the cluster cannot be read in full, as {snapshot.stale}: {RIGHTS_FIX}")
+    require_complete(snapshot)
     now = time.time()
     memory = Memory(started_at=now - settings.bootstrap_cooldown_seconds - 1)
     planned = planner.plan(snapshot, memory, settings, now, strategies)
@@ -56,11 +53,9 @@ async def plan(ctx: typer.Context, config: Annotated[Path, file_option("The conf
         when = f"Once unneededFor ({format_duration(delay)}) has passed" if delay else "In all"
         lines += paragraph(f"{when}, it would power off {output.name_list(would_go_off, 50)}.", "bold")
     if blocking:
-        lines += [
-            Line(),
-            Line("What keeps machines on:", "bold"),
-            *chain.from_iterable(map(_lines, blocking)),
-        ]
+        lines += [Line(), Line("What keeps machines on:", "bold")]
+    for blocker in blocking:
+        lines += _lines(blocker)
     for note in notes:
         lines += paragraph(note, "yellow")
     output.show(lines)

@@ -40,16 +40,13 @@ async def report(ctx: typer.Context, month: Annotated[str | None, _MONTH] = None
         raise Failure(stored.unreadable or "the controller's status has just been deleted")
     energy = from_published({"energy": stored.status.config.get("energy")}).energy
     month = month or f"{datetime.now(energy.time_zone):%Y-%m}"
-    result = bill(
-        stored.ledger or Ledger.from_totals(stored.status, energy), month, stored.status.savings.until
-    )
+    ledger = stored.ledger or Ledger.from_totals(stored.status, energy)
+    result = bill(ledger, month, stored.status.savings.until)
     output.warn_of(caveats)
-    if ctx.obj.json:
-        output.show_json(result)
-    elif ctx.obj.output == Format.CSV:
+    if ctx.obj.output == Format.CSV:
         _write_csv(result)
     else:
-        output.show(_lines(result))
+        output.show_result(ctx.obj.json, result, _lines(result))
 
 
 def _write_csv(result: Bill) -> None:

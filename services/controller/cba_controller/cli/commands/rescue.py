@@ -50,14 +50,10 @@ def rescue(
         time.sleep(_PAUSE_SECONDS)
         for machine in machines:
             _send(machine, port)
-    if ctx.obj.json:
-        results = [{**msgspec.to_builtins(m), "sent": not why, "problem": why} for m, why in problems.items()]
-        output.show_json({"port": port, "machines": results})
-    else:
-        rows = [_row(machine, problem) for machine, problem in problems.items()]
-        output.show(output.table(["NODE", "MAC", "BROADCAST", "PACKET"], rows))
-        if any_sent:
-            output.say(_NO_REPLY)
+    results = [{**msgspec.to_builtins(m), "sent": not why, "problem": why} for m, why in problems.items()]
+    lines = output.table(["NODE", "MAC", "BROADCAST", "PACKET"], [_row(*each) for each in problems.items()])
+    lines += output.paragraph(_NO_REPLY) if any_sent else []
+    output.show_result(ctx.obj.json, {"port": port, "machines": results}, lines)
     if any(problems.values()):
         raise Failure
 

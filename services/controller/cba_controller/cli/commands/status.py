@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Annotated
 
 import msgspec
@@ -32,10 +32,8 @@ async def status(
             # Ctrl-C is the normal end of a watch.
             with contextlib.suppress(asyncio.CancelledError):
                 await _watch(session, report, ctx.obj.json)
-        elif ctx.obj.json:
-            output.show_json(_as_json(report))
         else:
-            output.show(_screen(report))
+            output.show_result(ctx.obj.json, _as_json(report), _screen(report))
 
 
 async def _watch(session: Session, first: Report, as_json: bool) -> None:
@@ -73,9 +71,10 @@ async def _poll(session: Session, report: Report) -> AsyncIterator[Report]:
             report = Report(report.status, str(error))
 
 
-def _screen(report: Report) -> list[output.Line]:
-    banners = [line for text in report.caveats for line in output.paragraph(text, "bold yellow")]
-    return [*banners, *status_view.overview(report.status, time.time())]
+def _screen(report: Report) -> Iterator[output.Line]:
+    for caveat in report.caveats:
+        yield from output.paragraph(caveat, "bold yellow")
+    yield from status_view.overview(report.status, time.time())
 
 
 def _as_json(report: Report) -> dict[str, object]:

@@ -27,25 +27,17 @@ def hold_note(node: NodeStatus) -> str:
     return f"The hold was set{by}{at}{why}" if by or at else why and f"The reason for the hold{why}"
 
 
-def overview(status: Status, now: float) -> list[Line]:
-    """Returns a headline, the tables and the savings."""
-    headline = paragraph(_headline(status, now), "bold")
-    ceilings = [line for each in status.ceilings for line in paragraph(ceiling_note(each), "yellow")]
-    return [
-        *headline,
-        *ceilings,
-        *_attention(status),
-        Line(),
-        *details(status, now),
-        *_savings(status.savings),
-    ]
-
-
-def _attention(status: Status) -> Iterator[Line]:
+def overview(status: Status, now: float) -> Iterator[Line]:
+    """Yields a headline, the tables and the savings."""
+    yield from paragraph(_headline(status, now), "bold")
+    for ceiling in status.ceilings:
+        yield from paragraph(ceiling_note(ceiling), "yellow")
     if names := [node.name for node in status.nodes if node.attention]:
-        yield from paragraph(
-            f"Needs attention: {name_list(names)}. `cba why {names[0]}` says what to mend.", "red"
-        )
+        text = f"Needs attention: {name_list(names)}. `cba why {names[0]}` says what to mend."
+        yield from paragraph(text, "red")
+    yield Line()
+    yield from details(status, now)
+    yield from _savings(status.savings)
 
 
 def details(status: Status, now: float) -> Iterator[Line]:
