@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from cba_controller.kube.decode import pods
 from cba_controller.kube.decode.pods import decode_pod
-from cba_controller.kube.decode.wire import SHARED
+from cba_controller.kube.decode.sharing import SHARED
 from cba_controller.model import (
     AffinityTerm,
     HostPort,

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from cba_controller.model import Node, NodeTerm, Pod, Requirement, Snapshot, keys
+from cba_controller.model import Node, NodeTerm, Pod, Snapshot, keys
 from cba_controller.model.devices import (
     Allocation,
     Device,
@@ -18,7 +18,7 @@ from cba_controller.model.devices import (
 from cba_controller.model.stored_devices import missing_drivers, unpack
 from cba_controller.scheduling.allocator import Allocator
 from cba_controller.scheduling.capacity import NodeInfo
-from cba_controller.scheduling.matching import NAME_FIELD, matches_terms
+from cba_controller.scheduling.matching import matches_terms, only_on
 from cba_controller.scheduling.node_sets import NodeSet, NodeSets, members
 
 TOO_FEW = "too few matching devices"
@@ -162,10 +162,11 @@ class Devices:
         if (found := self._allocator(info).allocate(needs.specs)) is None:
             return
         networked = {(each.driver, each.pool) for each in self._resources.slices.get("", ())}
-        here = (NodeTerm(fields=(Requirement(NAME_FIELD, "In", (name,)),)),)
         for key, devices in zip(needs.unallocated, found, strict=True):
             anywhere = all((d.driver, d.pool) in networked and d.node_terms is None for d in devices)
-            allocation = Allocation(tuple(device.id for device in devices), None if anywhere else here)
+            allocation = Allocation(
+                tuple(device.id for device in devices), None if anywhere else only_on(name)
+            )
             self._change(key if isinstance(key, str) else (pod.key, key, name), allocation)
 
     def release(self, pod: Pod, left: NodeInfo) -> None:

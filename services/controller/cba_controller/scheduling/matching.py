@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from cba_controller.model import Node, NodeTerm, Taint, Toleration
+from cba_controller.model import Node, NodeTerm, Requirement, Taint, Toleration
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 ASLEEP_TAINTS = (
@@ -39,3 +39,9 @@ def matches_terms(node: Node, terms: tuple[NodeTerm, ...] | None) -> bool:
         and all(requirement.matches({NAME_FIELD: node.name}) for requirement in term.fields)
         for term in terms
     )
+
+
+def only_on(node: str, terms: tuple[NodeTerm, ...] | None = None) -> tuple[NodeTerm, ...]:
+    """Returns terms that match only the node of this name, and only if it matches `terms` too."""
+    named = Requirement(NAME_FIELD, "In", (node,))
+    return tuple(NodeTerm(term.expressions, (*term.fields, named)) for term in terms or (NodeTerm(),))

@@ -18,7 +18,7 @@ from cba_controller.model import (
     Snapshot,
 )
 from cba_controller.scheduling.capacity import NodeInfo
-from cba_controller.scheduling.matching import NAME_FIELD, matches_terms
+from cba_controller.scheduling.matching import matches_terms, only_on
 from cba_controller.scheduling.node_sets import NodeSet, NodeSets
 from cba_controller.scheduling.pod_index import index_labels
 from cba_controller.scheduling.storage_capacity import StorageSpace
@@ -207,10 +207,7 @@ class Storage:
         if not storage_class.provisions:
             return _NOWHERE
         allowed = storage_class.allowed_topologies or None
-        if not claim.selected_node:
-            return allowed
-        pin = (Requirement(NAME_FIELD, "In", (claim.selected_node,)),)
-        return tuple(NodeTerm(term.expressions, pin) for term in allowed or (NodeTerm(),))
+        return only_on(claim.selected_node, allowed) if claim.selected_node else allowed
 
     def _free_volumes(self, node: Node) -> list[PersistentVolume]:
         """The volumes not yet taken, smallest first. Most that the node cannot reach are left out."""

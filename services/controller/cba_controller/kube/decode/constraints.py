@@ -8,7 +8,8 @@ from msgspec import field
 
 from cba_controller.kube.decode.requests import Sizing, effective_requests
 from cba_controller.kube.decode.selectors import LabelSelector, NodeSelector, to_node_terms, to_selector
-from cba_controller.kube.decode.wire import SHARED, Wire, parse
+from cba_controller.kube.decode.sharing import SHARED
+from cba_controller.kube.decode.wire import Wire, parse
 from cba_controller.model import (
     AffinityTerm,
     HostPort,

@@ -4,21 +4,17 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from cba_controller.kube.decode.pods import decode_template
-from cba_controller.kube.decode.wire import Json, Metadata, Wire, parse
-from cba_controller.model import NodeTerm, Owner, Requirement, SchedulingConstraints, Toleration
+from cba_controller.kube.decode.wire import Json, Wire, parse_field, parse_object
+from cba_controller.model import Owner, SchedulingConstraints, Toleration
 from cba_controller.model.cron_jobs import CRON_JOB_KIND, CronJob
 from cba_controller.model.times import parse_time
-from cba_controller.scheduling.matching import NAME_FIELD
+from cba_controller.scheduling.matching import only_on
 
 
 class _PodSpec(Wire):
     priority_class_name: str = ""
     scheduling_gates: tuple[Raw, ...] = ()
     node_name: str = ""
-
-
-class _PodTemplate(Wire):
-    spec: _PodSpec = _PodSpec()
 
 
 class _JobSpec(Wire):
@@ -46,18 +42,12 @@ class _Status(Wire):
     last_successful_time: str | None = None
 
 
-class _CronJob(Wire):
-    metadata: Metadata
-    spec: _Spec = _Spec()
-    status: _Status = _Status()
-
-
 def decode_cron_job(raw: Json) -> CronJob | None:
     """Decodes a CronJob, or returns None if its pods will not need a node as soon as a run is due."""
-    cron_job = parse(raw, _CronJob)
-    metadata, spec, status = cron_job.metadata, cron_job.spec, cron_job.status
+    metadata, spec, status = parse_object(raw, _Spec, _Status)
     job = spec.job_template.spec
-    pod, pod_spec = decode_template(job.template, metadata.namespace), parse(job.template, _PodTemplate).spec
+    pod = decode_template(job.template, metadata.namespace)
+    pod_spec = parse_field(job.template, "spec", _PodSpec)
     held = spec.suspend or job.suspend or pod_spec.scheduling_gates
     if not pod or held or metadata.deletion_timestamp:
         return None
@@ -80,21 +70,14 @@ def decode_cron_job(raw: Json) -> CronJob | None:
 
 def _pinned(needs: SchedulingConstraints, node: str) -> SchedulingConstraints:
     """Returns the rules of a pod that names its node. With no scheduler, only the kubelet's hold."""
-    named = Requirement(NAME_FIELD, "In", (node,))
     return SchedulingConstraints(
         needs.requests,
         needs.node_selector,
-        tuple(
-            NodeTerm(term.expressions, (*term.fields, named)) for term in needs.node_affinity or (NodeTerm(),)
-        ),
+        only_on(node, needs.node_affinity),
         (*needs.tolerations, Toleration(operator="Exists", effect="NoSchedule")),
         needs.host_ports,
     )
 
 
-class _PriorityClass(Wire):
-    value: int = 0
-
-
 def decode_priority(raw: Json) -> int:
-    return parse(raw, _PriorityClass).value
+    return parse_field(raw, "value", int)

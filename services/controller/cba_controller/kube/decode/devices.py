@@ -1,17 +1,18 @@
 """Decodes ResourceSlices, DeviceClasses, ResourceClaims and their templates."""
 
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from operator import attrgetter
 
 from msgspec import Raw, field
 from msgspec.json import encode
 from msgspec.structs import replace
 
 from cba_controller.kube.decode.selectors import NodeSelector, to_node_terms
-from cba_controller.kube.decode.wire import SHARED, Json, Wire, parse, shared
-from cba_controller.model import NodeTerm, Requirement
+from cba_controller.kube.decode.sharing import SHARED, shared
+from cba_controller.kube.decode.wire import Json, Wire, grouped, parse, parse_field
 from cba_controller.model.devices import (
     Allocation,
     Attribute,
@@ -23,9 +24,9 @@ from cba_controller.model.devices import (
     ResourceSlice,
     Version,
 )
+from cba_controller.scheduling.matching import only_on
 
 _ALLOCATED_BY_SCHEDULER = "resource.kubernetes.io/delete-protection"
-_OBJECT = Raw(b"{}")
 
 
 class _Attribute(Wire):
@@ -101,9 +102,7 @@ def _to_device(device: _Device, spec: _SliceSpec) -> Device:
         return shared(name if "/" in name else f"{spec.driver}/{name}")
 
     values = {qualified(name): each.value for name, each in device.attributes.items()}
-    terms = to_node_terms(device.node_selector or spec.node_selector)
-    if device.node_name:
-        terms = (NodeTerm(fields=(Requirement("metadata.name", "In", (device.node_name,)),)),)
+    selector = device.node_selector or spec.node_selector
     unknown = {
         "a taint": any(taint.effect != "None" for taint in device.taints),
         "counters that it shares with other devices": device.consumes_counters,
@@ -116,7 +115,7 @@ def _to_device(device: _Device, spec: _SliceSpec) -> Device:
         name=shared(device.name),
         attributes=tuple((name, value) for name, value in values.items() if value is not None),
         capacity=tuple((qualified(name), shared(str(each.value))) for name, each in device.capacity.items()),
-        node_terms=terms,
+        node_terms=only_on(device.node_name) if device.node_name else to_node_terms(selector),
         shareable=device.allow_multiple_allocations,
         unmodelled=next((what for what, present in unknown.items() if present), ""),
     )
@@ -127,17 +126,15 @@ def slices_by_node(slices: Mapping[str, ResourceSlice]) -> Mapping[str, tuple[Re
     latest: dict[tuple[str, str], int] = {}
     for each in slices.values():
         latest[each.driver, each.pool] = max(each.generation, latest.get((each.driver, each.pool), 0))
-    current = [
-        each for _, each in sorted(slices.items()) if each.generation >= latest[each.driver, each.pool]
-    ]
+    current = [it for _, it in sorted(slices.items()) if it.generation >= latest[it.driver, it.pool]]
     seen = Counter((each.driver, each.pool) for each in current)
-    by_node: dict[str, list[ResourceSlice]] = defaultdict(list)
-    for each in current:
-        if seen[each.driver, each.pool] != each.slices_in_pool:
-            devices = tuple(replace(d, unmodelled="a pool that is not complete") for d in each.devices)
-            each = replace(each, devices=devices, checksum=zlib.crc32(encode(devices)))
-        by_node[each.node].append(each)
-    return {node: tuple(own) for node, own in by_node.items()}
+    judged = (it if seen[it.driver, it.pool] == it.slices_in_pool else _in_doubt(it) for it in current)
+    return grouped(judged, attrgetter("node"))
+
+
+def _in_doubt(part: ResourceSlice) -> ResourceSlice:
+    devices = tuple(replace(device, unmodelled="a pool that is not complete") for device in part.devices)
+    return replace(part, devices=devices, checksum=zlib.crc32(encode(devices)))
 
 
 class _Cel(Wire):
@@ -153,17 +150,9 @@ def _expressions(selectors: Iterable[_Selector]) -> tuple[str, ...]:
     return tuple(selector.cel.expression for selector in selectors)
 
 
-class _ClassSpec(Wire):
-    selectors: tuple[_Selector, ...] = ()
-
-
-class _Class(Wire):
-    spec: _ClassSpec = _ClassSpec()
-
-
 def decode_device_class(raw: Json) -> tuple[str, ...]:
     """Returns the expressions of a DeviceClass's selectors."""
-    return _expressions(parse(raw, _Class).spec.selectors)
+    return _expressions(parse_field(raw, "spec.selectors", tuple[_Selector, ...]))
 
 
 class _ExactRequest(Wire):
@@ -223,7 +212,7 @@ def _to_request(name: str, request: _ExactRequest) -> DeviceRequest:
 
 
 class _ClaimSpec(Wire):
-    devices: Raw = _OBJECT
+    devices: Raw = Raw(b"{}")
 
 
 class _Result(Wire):
@@ -269,9 +258,5 @@ def decode_resource_claim(raw: Json) -> ResourceClaim:
     return ResourceClaim(spec, Allocation(devices, to_node_terms(allocated.node_selector)), lasting, deleting)
 
 
-class _Template(Wire):
-    spec: _Claim = _Claim()
-
-
 def decode_claim_template(raw: Json) -> DeviceClaim:
-    return _read_device_claim(bytes(parse(raw, _Template).spec.spec.devices))
+    return _read_device_claim(bytes(parse_field(raw, "spec.spec", _ClaimSpec).devices))

@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 
-from cba_controller.kube.decode.wire import SHARED, Json, Wire, parse
+from cba_controller.kube.decode.sharing import SHARED
+from cba_controller.kube.decode.wire import Json, Wire, parse_field
 
 _NO_FILES = ("Socket", "CharDevice", "BlockDevice")
 _HOST_PATHS_WITHOUT_DATA = re.compile(
@@ -67,10 +68,6 @@ class _Spec(Wire):
     init_containers: tuple[_Container, ...] = ()
 
 
-class _Pod(Wire):
-    spec: _Spec = _Spec()
-
-
 class LocalData:
     """Judges one pod's local volumes. The pod is parsed again for its mounts, and only if they matter."""
 
@@ -114,7 +111,7 @@ class LocalData:
 
     @cached_property
     def _spec(self) -> _Spec:
-        return parse(self._pod, _Pod).spec
+        return parse_field(self._pod, "spec", _Spec)
 
 
 @lru_cache(SHARED)

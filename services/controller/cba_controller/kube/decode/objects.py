@@ -8,7 +8,8 @@ from cba_controller.kube.decode.managers import ManagedFields, written_by_hand
 from cba_controller.kube.decode.pods import decode_daemon_template
 from cba_controller.kube.decode.quantities import Quantities, to_resources
 from cba_controller.kube.decode.selectors import LabelSelector, to_selector
-from cba_controller.kube.decode.wire import Condition, Json, Metadata, Wire, parse, shared, shared_labels
+from cba_controller.kube.decode.sharing import shared, shared_labels
+from cba_controller.kube.decode.wire import Condition, Json, Metadata, Wire, parse, parse_field, parse_object
 from cba_controller.model import DaemonSet, Labels, Node, NodeAnnotations, PodDisruptionBudget, Taint
 from cba_controller.model.times import parse_time
 
@@ -96,13 +97,9 @@ def decode_heartbeat(raw: Json) -> str:
     return parse(raw, _Node).status.ready.last_heartbeat_time or ""
 
 
-class _Labelled(Wire):
-    metadata: Metadata
-
-
 def decode_labels(raw: Json) -> Labels:
     """Decodes only the labels of an object."""
-    return shared_labels(parse(raw, _Labelled).metadata.labels)
+    return shared_labels(parse_field(raw, "metadata.labels", dict[str, str]))
 
 
 class _BudgetSpec(Wire):
@@ -118,26 +115,19 @@ class _BudgetStatus(Wire):
     expected_pods: int = 0
 
 
-class _Budget(Wire):
-    metadata: Metadata
-    spec: _BudgetSpec = _BudgetSpec()
-    status: _BudgetStatus = _BudgetStatus()
-
-
 def decode_budget(raw: Json) -> PodDisruptionBudget:
     """Decodes a PodDisruptionBudget. One whose status is out of date allows no disruption."""
-    budget = parse(raw, _Budget)
-    status = budget.status
+    metadata, spec, status = parse_object(raw, _BudgetSpec, _BudgetStatus)
     # The API server refuses evictions until the status is about the current spec.
-    current = status.observed_generation >= budget.metadata.generation
+    current = status.observed_generation >= metadata.generation
     return PodDisruptionBudget(
-        namespace=budget.metadata.namespace,
-        name=budget.metadata.name,
-        selector=to_selector(budget.spec.selector),
+        namespace=metadata.namespace,
+        name=metadata.name,
+        selector=to_selector(spec.selector),
         allowed=max(status.disruptions_allowed, 0) if current else 0,
         healthy=status.current_healthy,
         desired_healthy=status.desired_healthy,
-        unhealthy_policy=budget.spec.unhealthy_pod_eviction_policy,
+        unhealthy_policy=spec.unhealthy_pod_eviction_policy,
         expected=status.expected_pods,
     )
 

@@ -9,16 +9,8 @@ from msgspec.structs import replace
 
 from cba_controller.kube.decode.constraints import UNREADABLE, read_constraints
 from cba_controller.kube.decode.local_data import LocalData
-from cba_controller.kube.decode.wire import (
-    SHARED,
-    Condition,
-    Identity,
-    Json,
-    Wire,
-    parse,
-    shared,
-    shared_labels,
-)
+from cba_controller.kube.decode.sharing import SHARED, shared, shared_labels
+from cba_controller.kube.decode.wire import Condition, Identity, Json, Wire, identify, parse, parse_field
 from cba_controller.model import Labels, Owner, Pod, SchedulingConstraints, Toleration, keys
 from cba_controller.model.devices import PodResourceClaim
 from cba_controller.model.protection import is_pod_mark
@@ -130,17 +122,6 @@ class _Pod(Wire):
     status: _Status = _Status()
 
 
-class _NodeAndPhase(Wire):
-    node_name: str = ""
-    phase: str = ""
-
-
-class _MinimalPod(Wire):
-    metadata: Identity = Identity()
-    spec: _NodeAndPhase = _NodeAndPhase()
-    status: _NodeAndPhase = _NodeAndPhase()
-
-
 def decode_pod(raw: Json) -> Pod | None:
     """Decodes a pod, or returns None if it has finished.
 
@@ -150,11 +131,10 @@ def decode_pod(raw: Json) -> Pod | None:
         pod = parse(raw, _Pod)
         return None if pod.status.phase in _FINISHED else _to_pod(pod, raw)
     except ValueError:
-        minimal = parse(raw, _MinimalPod)
-    if minimal.status.phase in _FINISHED:
+        identity, node = identify(raw), parse_field(raw, "spec.nodeName", str)
+    if parse_field(raw, "status.phase", str) in _FINISHED:
         return None
-    identity = minimal.metadata
-    return Pod(identity.namespace, identity.name, identity.uid, minimal.spec.node_name, needs=UNREADABLE)
+    return Pod(identity.namespace, identity.name, identity.uid, node, needs=UNREADABLE)
 
 
 def decode_template(raw: Json, namespace: str) -> Pod | None:
@@ -195,7 +175,7 @@ def _to_pod(pod: _Pod, raw: Json, added_tolerations: tuple[Toleration, ...] = ()
 
     claims, ephemeral_claims, host_paths, empty_dirs = [], [], {}, []
     expendable = _expendable_volumes(metadata.annotations)
-    unmodelled = _unmodelled(spec)
+    unmodelled = "a group that is scheduled as a whole" if spec.workload_ref or spec.scheduling_group else ""
     for volume in spec.volumes:
         if volume.persistent_volume_claim:
             claims.append(volume.persistent_volume_claim.claim_name)
@@ -263,13 +243,6 @@ def _constraints(
     rules = (spec.node_selector, spec.affinity, spec.topology_spread_constraints)
     tolerations = (spec.tolerations, added)
     return read_constraints(encode(sizing), encode(rules), encode(tolerations), spec.host_network, unmodelled)
-
-
-def _unmodelled(spec: _Spec) -> str:
-    """Names a feature of the pod whose scheduling we cannot predict, or returns ""."""
-    if spec.workload_ref or spec.scheduling_group:
-        return "a group that is scheduled as a whole"
-    return ""
 
 
 @lru_cache(SHARED)

@@ -3,7 +3,7 @@
 from msgspec import Raw
 
 from cba_controller.kube.decode.pods import decode_template
-from cba_controller.kube.decode.wire import Identity, Json, Metadata, Wire, parse
+from cba_controller.kube.decode.wire import Identity, Json, Wire, parse, parse_object
 from cba_controller.model import Pod
 from cba_controller.model.provisioning import (
     ATOMIC_SCALE_UP,
@@ -30,20 +30,11 @@ class _Status(Wire):
     conditions: tuple[RequestCondition, ...] = ()
 
 
-class _Request(Wire):
-    metadata: Metadata
-    spec: _Spec = _Spec()
-    status: _Status = _Status()
-
-
 def decode_request(raw: Json) -> ProvisioningRequest | None:
     """Decodes a ProvisioningRequest, or returns None if it is being deleted or is another's to serve."""
-    request = parse(raw, _Request)
-    metadata, spec = request.metadata, request.spec
-    # This parameter addresses a check to one Cluster Autoscaler of several.
-    is_our_check = spec.provisioning_class_name == CHECK_CAPACITY and not spec.parameters.get(
-        "processorInstance"
-    )
+    metadata, spec, status = parse_object(raw, _Spec, _Status)
+    is_for_another = spec.parameters.get("processorInstance")  # It names one Cluster Autoscaler of several.
+    is_our_check = spec.provisioning_class_name == CHECK_CAPACITY and not is_for_another
     if metadata.deletion_timestamp or not (is_our_check or spec.provisioning_class_name == ATOMIC_SCALE_UP):
         return None
     return ProvisioningRequest(
@@ -56,7 +47,7 @@ def decode_request(raw: Json) -> ProvisioningRequest | None:
         pod_sets=tuple(PodSet(each.pod_template_ref.name, max(each.count, 0)) for each in spec.pod_sets),
         may_wake=not is_our_check,
         no_retry=is_our_check and spec.parameters.get("noRetry") == "true",
-        conditions=request.status.conditions,
+        conditions=status.conditions,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
-from cba_controller.kube.decode.wire import SHARED, shared
+from cba_controller.kube.decode.sharing import SHARED, shared
 from cba_controller.model import CPU, Resources
 from cba_controller.model.quantities import parse_quantity
 

@@ -1,14 +1,15 @@
 """Decodes claims, volumes, storage classes, attachments, CSI drivers' reports and Longhorn's replicas."""
 
-from collections import defaultdict
 from collections.abc import Mapping
+from operator import attrgetter
 
-from msgspec import field
+from msgspec import Raw
 
 from cba_controller.kube.decode.quantities import Quantities
 from cba_controller.kube.decode.requests import Requirements
 from cba_controller.kube.decode.selectors import LabelSelector, NodeSelector, to_node_terms, to_selector
-from cba_controller.kube.decode.wire import Identity, Json, Metadata, Wire, parse, shared, shared_labels
+from cba_controller.kube.decode.sharing import shared, shared_labels
+from cba_controller.kube.decode.wire import Identity, Json, Wire, grouped, parse, parse_field, parse_object
 from cba_controller.model import (
     CSIStorageCapacity,
     NodeTerm,
@@ -38,14 +39,8 @@ class _ClaimSpec(_StorageSpec):
     selector: LabelSelector | None = None
 
 
-class _Claim(Wire):
-    metadata: Metadata
-    spec: _ClaimSpec = _ClaimSpec()
-
-
 def decode_claim(raw: Json) -> PersistentVolumeClaim:
-    claim = parse(raw, _Claim)
-    metadata, spec = claim.metadata, claim.spec
+    metadata, spec, _ = parse_object(raw, _ClaimSpec, Raw)
     return PersistentVolumeClaim(
         namespace=shared(metadata.namespace),
         name=metadata.name,
@@ -82,16 +77,9 @@ class _VolumeStatus(Wire):
     phase: str = ""
 
 
-class _Volume(Wire):
-    metadata: Metadata
-    spec: _VolumeSpec = _VolumeSpec()
-    status: _VolumeStatus = _VolumeStatus()
-
-
 def decode_volume(raw: Json) -> PersistentVolume:
     """Decodes a PersistentVolume. It counts as local if only one node can use it."""
-    volume = parse(raw, _Volume)
-    metadata, spec = volume.metadata, volume.spec
+    metadata, spec, status = parse_object(raw, _VolumeSpec, _VolumeStatus)
     terms = to_node_terms(spec.node_affinity.required)
     return PersistentVolume(
         name=metadata.name,
@@ -99,7 +87,7 @@ def decode_volume(raw: Json) -> PersistentVolume:
         node_affinity=terms,
         local=bool(spec.local or spec.host_path) or _names_one_host(terms or ()),
         storage_class=shared(metadata.annotations.get(_BETA_CLASS, spec.storage_class_name)),
-        available=volume.status.phase == "Available" and not (spec.claim_ref or metadata.deletion_timestamp),
+        available=status.phase == "Available" and not (spec.claim_ref or metadata.deletion_timestamp),
         size=parse_quantity(spec.capacity.get("storage", 0)),
         access_modes=spec.access_modes,
         volume_mode=shared(spec.volume_mode),
@@ -151,17 +139,9 @@ def decode_storage_class(raw: Json) -> StorageClass:
     )
 
 
-class _DriverSpec(Wire):
-    storage_capacity: bool = False
-
-
-class _Driver(Wire):
-    spec: _DriverSpec = _DriverSpec()
-
-
 def decode_tracks_capacity(raw: Json) -> bool | None:
     """Returns True for a CSIDriver that has the scheduler check its capacity, and None for any other."""
-    return parse(raw, _Driver).spec.storage_capacity or None
+    return parse_field(raw, "spec.storageCapacity", bool) or None
 
 
 class _Capacity(Wire):
@@ -187,10 +167,7 @@ def decode_storage_capacity(raw: Json) -> CSIStorageCapacity | None:
 def capacities_by_class(
     capacities: Mapping[str, CSIStorageCapacity],
 ) -> Mapping[str, tuple[CSIStorageCapacity, ...]]:
-    grouped = defaultdict(list)
-    for each in capacities.values():
-        grouped[each.storage_class].append(each)
-    return {name: tuple(group) for name, group in grouped.items()}
+    return grouped(capacities.values(), attrgetter("storage_class"))
 
 
 class _Allocatable(Wire):
@@ -206,13 +183,9 @@ class _CSINodeSpec(Wire):
     drivers: tuple[_NodeDriver, ...] | None = None
 
 
-class _CSINode(Wire):
-    spec: _CSINodeSpec = _CSINodeSpec()
-
-
 def decode_attach_limits(raw: Json) -> Mapping[str, int] | None:
     """Returns how many volumes of each driver a CSINode allows, or None if it sets no limit."""
-    drivers = parse(raw, _CSINode).spec.drivers or ()
+    drivers = parse_field(raw, "spec", _CSINodeSpec).drivers or ()
     return {shared(d.name): d.allocatable.count for d in drivers if d.allocatable.count is not None} or None
 
 
@@ -236,14 +209,6 @@ def decode_attachment(raw: Json) -> VolumeAttachment:
     return VolumeAttachment(metadata.name, shared(spec.node_name), spec.source.persistent_volume_name)
 
 
-class _ReplicaSpec(Wire):
-    node: str = field(default="", name="nodeID")
-
-
-class _Replica(Wire):
-    spec: _ReplicaSpec = _ReplicaSpec()
-
-
 def decode_replica_node(raw: Json) -> str | None:
     """Returns the node that holds a Longhorn replica, or None until it has been given one."""
-    return shared(parse(raw, _Replica).spec.node) or None
+    return shared(parse_field(raw, "spec.nodeID", str)) or None

@@ -1,7 +1,9 @@
-"""JSON parsing, the shapes that several kinds have in common, and the sharing of equal strings."""
+"""JSON parsing, and the shapes that several kinds have in common."""
 
-from functools import lru_cache
-from typing import TypeVar, dataclass_transform
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cache
+from operator import attrgetter
+from typing import Any, TypeVar, cast, dataclass_transform
 
 import msgspec
 from msgspec import Raw, Struct
@@ -10,10 +12,8 @@ from cba_controller.model import Labels
 
 Json = bytes | Raw
 
-SHARED = 2048
-"""The size of each cache of shared values. A miss only costs a second copy."""
-
 _T = TypeVar("_T")
+_U = TypeVar("_U")
 
 
 # msgspec passes `frozen` on to subclasses, and this tells type checkers so.
@@ -62,14 +62,37 @@ def parse(raw: Json, shape: type[_T]) -> _T:
         raise ValueError(str(error)) from None
 
 
-@lru_cache(6 * SHARED)
-def shared(text: str) -> str:
-    """Returns one copy of equal strings. `sys.intern` would do, but on Python 3.12 it never frees one."""
-    return text
+def parse_object(raw: Json, spec: type[_T], status: type[_U]) -> tuple[Metadata, _T, _U]:
+    """Decodes an object's metadata, spec and status. A missing spec or status has its type's defaults."""
+    found = parse(raw, _object_shape(cast(Hashable, spec), cast(Hashable, status)))
+    return found.metadata, found.spec, found.status
 
 
-def shared_labels(labels: Labels) -> Labels:
-    return {shared(key): shared(value) for key, value in labels.items()}
+def parse_field(raw: Json, path: str, shape: type[_T]) -> _T:
+    """Decodes only the field at a path such as `spec.nodeID`. A missing one is its type's empty value."""
+    found: _T = attrgetter(path)(parse(raw, _shape_around(path, cast(Hashable, shape))))
+    return found
+
+
+@cache
+def _object_shape(spec: Any, status: Any) -> Any:
+    fields: list[Any] = [("metadata", Metadata), ("spec", spec, spec()), ("status", status, status())]
+    return msgspec.defstruct("Object", fields, bases=(Wire,))
+
+
+@cache
+def _shape_around(path: str, shape: Any) -> Any:
+    for name in reversed(path.split(".")):
+        shape = msgspec.defstruct("Holder", [(name, shape, shape())], bases=(Wire,))
+    return shape
+
+
+def grouped(records: Iterable[_T], key: Callable[[_T], str]) -> Mapping[str, tuple[_T, ...]]:
+    """Groups records by a key, and keeps their order within each group."""
+    groups: dict[str, list[_T]] = {}
+    for record in records:
+        groups.setdefault(key(record), []).append(record)
+    return {name: tuple(group) for name, group in groups.items()}
 
 
 class Condition(Wire):
