@@ -33,6 +33,7 @@ TEN = "[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]"
         (f'{VERSION}.isGreaterThan(semver("1.9.9")) && {VERSION}.isLessThan(semver("1.10.0"))', True),
         (f'{VERSION}.isLessThan(semver("1.10.0-rc.10")) && {VERSION}.major() == 1', True),
         ('isSemver("v1")', False),
+        ('isSemver("1.0.0-01")', False),
         ('has(device.attributes["other.io"].model)', False),
         pytest.param('device.attributes["d.io"].colour == "red"', None, id="no such attribute"),
         pytest.param('device.attributes["d.io"].model', None, id="not a truth value"),

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
+import semver
+
 from cba_controller.model.devices import Device, Version
 from cba_controller.model.quantities import parse_quantity
 
@@ -19,8 +21,6 @@ if TYPE_CHECKING:
 _QUANTITY, _SEMVER = b"quantity:", b"semver:"
 _NANO = 10**9
 _LARGEST = 10**40
-_NUMBER = r"(0|[1-9][0-9]*)"
-_VERSION = re.compile(rf"{_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-([0-9A-Za-z.-]+))?(?:\+[0-9A-Za-z.-]+)?")
 _DOMAIN = re.compile(r"""\[\s*["']([^"']+)["']\s*\]""")
 
 
@@ -77,12 +77,8 @@ def _environment() -> "Env":
     types[str] = cel.Type.STRING
     overloads = defaultdict(list)
     for number, (name, parameters, result, function) in enumerate(_functions()):
-        is_member = parameters[0] is bytes
-        overloads[name].append(
-            cel.Overload(
-                f"{name}{number}", types[result], [types[p] for p in parameters], is_member, function
-            )
-        )
+        takes, is_member = [types[each] for each in parameters], parameters[0] is bytes
+        overloads[name].append(cel.Overload(f"{name}{number}", types[result], takes, is_member, function))
     return cel.NewEnv(
         variables={"device": cel.Type.Map(cel.Type.STRING, cel.Type.DYN)},
         extensions=[ext_bindings.ExtBindings(), ext_optional.ExtOptional(), ext_strings.ExtStrings()],
@@ -94,7 +90,7 @@ def _functions() -> Iterator[tuple[str, tuple[type, ...], type, Callable[..., ob
     """Yields Kubernetes' functions for quantities and versions: name, parameters, result and code."""
     yield "quantity", (str,), bytes, _quantity
     yield "semver", (str,), bytes, _semver
-    yield "isSemver", (str,), bool, lambda text: bool(_VERSION.fullmatch(text))
+    yield "isSemver", (str,), bool, semver.Version.is_valid
     yield "compareTo", (bytes, bytes), int, _compare
     yield "isGreaterThan", (bytes, bytes), bool, lambda left, right: _compare(left, right) > 0
     yield "isLessThan", (bytes, bytes), bool, lambda left, right: _compare(left, right) < 0
@@ -104,8 +100,8 @@ def _functions() -> Iterator[tuple[str, tuple[type, ...], type, Callable[..., ob
     for name, operation in (("add", operator.add), ("sub", operator.sub)):
         for operand in (bytes, int):
             yield name, (bytes, operand), bytes, _arithmetic(operation)
-    for position, name in enumerate(("major", "minor", "patch")):
-        yield name, (bytes,), int, lambda version, position=position: _precedence(version)[position]
+    for part in ("major", "minor", "patch"):
+        yield part, (bytes,), int, lambda version, part=part: getattr(_version(version), part)
 
 
 def _quantity(text: str) -> bytes:
@@ -132,20 +128,14 @@ def _as_integer(quantity: bytes) -> int:
 
 
 def _semver(text: str) -> bytes:
-    if not _VERSION.fullmatch(text):
-        raise ValueError(f"{text!r} is not a semantic version")
-    return _SEMVER + text.partition("+")[0].encode()
+    """Leaves out the build, which does not count when versions are compared."""
+    return _SEMVER + str(semver.Version.parse(text).replace(build=None)).encode()
 
 
-def _precedence(version: bytes) -> tuple[Any, ...]:
-    """Returns a key that orders versions as semver.org does: a pre-release comes before its release."""
-    if not (match := _VERSION.fullmatch(version.removeprefix(_SEMVER).decode())):
-        raise ValueError("it is not a semantic version")
-    *numbers, pre_release = match.groups("")
-    parts = [(0, int(part), "") if part.isdecimal() else (1, 0, part) for part in pre_release.split(".")]
-    return *map(int, numbers), not pre_release, parts
+def _version(version: bytes) -> semver.Version:
+    return semver.Version.parse(version.removeprefix(_SEMVER).decode())
 
 
 def _compare(left: bytes, right: bytes) -> int:
-    key: Callable[[bytes], Any] = _nanos if left.startswith(_QUANTITY) else _precedence
+    key: Callable[[bytes], Any] = _nanos if left.startswith(_QUANTITY) else _version
     return int(key(left) > key(right)) - int(key(left) < key(right))
