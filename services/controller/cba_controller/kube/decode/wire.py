@@ -1,9 +1,9 @@
 """JSON parsing, and the shapes that several kinds have in common."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from operator import attrgetter
-from typing import Any, TypeVar, cast, dataclass_transform
+from typing import Any, TypeVar, dataclass_transform
 
 import msgspec
 from msgspec import Raw, Struct
@@ -64,13 +64,14 @@ def parse(raw: Json, shape: type[_T]) -> _T:
 
 def parse_object(raw: Json, spec: type[_T], status: type[_U]) -> tuple[Metadata, _T, _U]:
     """Decodes an object's metadata, spec and status. A missing spec or status has its type's defaults."""
-    found = parse(raw, _object_shape(cast(Hashable, spec), cast(Hashable, status)))
+    found = parse(raw, _object_shape(spec, status))  # type: ignore[arg-type]
     return found.metadata, found.spec, found.status
 
 
 def parse_field(raw: Json, path: str, shape: type[_T]) -> _T:
     """Decodes only the field at a path such as `spec.nodeID`. A missing one is its type's empty value."""
-    found: _T = attrgetter(path)(parse(raw, _shape_around(path, cast(Hashable, shape))))
+    around, take = _shape_around(path, shape)  # type: ignore[arg-type]
+    found: _T = take(parse(raw, around))
     return found
 
 
@@ -81,10 +82,10 @@ def _object_shape(spec: Any, status: Any) -> Any:
 
 
 @cache
-def _shape_around(path: str, shape: Any) -> Any:
+def _shape_around(path: str, shape: Any) -> tuple[Any, Callable[[Any], Any]]:
     for name in reversed(path.split(".")):
         shape = msgspec.defstruct("Holder", [(name, shape, shape())], bases=(Wire,))
-    return shape
+    return shape, attrgetter(path)
 
 
 def grouped(records: Iterable[_T], key: Callable[[_T], str]) -> Mapping[str, tuple[_T, ...]]:
