@@ -3,24 +3,16 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from cba_controller.kube import resources
 from cba_controller.kube.client import Api
-from cba_controller.kube.decode import cron_jobs, devices, objects, provisioning, storage
-from cba_controller.kube.decode.wire import Json
+from cba_controller.kube.kinds import DISPENSABLE, NEEDED, Watched
 from cba_controller.kube.reflector import Reflector, WatchTimings
 from cba_controller.kube.resources import STATE_NAME, UNFINISHED, Resource
 from cba_controller.kube.state_store import StoredState, decode_stored
 from cba_controller.kube.stores import NodeStore, PodStore, Store
-from cba_controller.model import CSIState, Node, Pod, PodDisruptionBudget, Snapshot
-from cba_controller.model.cron_jobs import CronJobs
-from cba_controller.model.devices import DynamicResources
-from cba_controller.model.provisioning import Provisioning
-
-_R = TypeVar("_R")
-_Kind = tuple[Resource, Callable[[Json], Any], Callable[[Mapping[str, Any]], Any]]
-"""A resource, how to decode one object, and how to make a view of them all."""
+from cba_controller.model import Node, Pod, PodDisruptionBudget, Snapshot
 
 _DEFAULT_TIMINGS = WatchTimings()
 _CAUSES_SHOWN = 3
@@ -46,40 +38,12 @@ class Cache:
         self._essential = tuple(self._reflectors)
 
         self._nodes = self._node_store.view(dict)
-        only_state = {"namespace": api.namespace, "field_selector": f"metadata.name={STATE_NAME}"}
-        self._state = self._watch(resources.CONFIG_MAPS, decode_stored, **only_state)
-        self._budgets = self._watch(resources.BUDGETS, objects.decode_budget).view(_by_namespace)
-        self._claims = self._watch(resources.CLAIMS, storage.decode_claim).view(dict)
-        self._volumes = self._watch(resources.VOLUMES, storage.decode_volume).view(dict)
-        self._classes = self._watch(resources.STORAGE_CLASSES, storage.decode_storage_class).view(dict)
-        self._namespaces = self._watch(resources.NAMESPACES, objects.decode_labels).view(dict)
-        daemon_sets = self._watch(resources.DAEMON_SETS, objects.decode_daemon_set)
-        self._daemon_sets = daemon_sets.view(lambda records: tuple(records.values()))
-        replicas = self._watch(resources.LONGHORN_REPLICAS, storage.decode_replica_node, optional=True)
-        self._replicas = replicas.view(_one_replica_per_node)
-        self._csi = self._watch_together(
-            CSIState,
-            (resources.CSI_DRIVERS, storage.decode_tracks_capacity, frozenset),
-            (resources.STORAGE_CAPACITIES, storage.decode_storage_capacity, storage.capacities_by_class),
-            (resources.CSI_NODES, storage.decode_attach_limits, dict),
-        )
-        self._provisioning = self._watch_together(
-            Provisioning,
-            (resources.PROVISIONING_REQUESTS, provisioning.decode_request, dict),
-            (resources.POD_TEMPLATES, provisioning.decode_pod_template, dict),
-        )
-        self._cron_jobs = self._watch_together(
-            CronJobs,
-            (resources.CRON_JOBS, cron_jobs.decode_cron_job, dict),
-            (resources.PRIORITY_CLASSES, cron_jobs.decode_priority, dict),
-        )
-        self._dynamic_resources = self._watch_together(
-            DynamicResources,
-            (resources.RESOURCE_SLICES, devices.decode_slice, devices.slices_by_node),
-            (resources.DEVICE_CLASSES, devices.decode_device_class, dict),
-            (resources.RESOURCE_CLAIMS, devices.decode_resource_claim, dict),
-            (resources.CLAIM_TEMPLATES, devices.decode_claim_template, dict),
-        )
+        self._state = Store(decode_stored, on_change)
+        only_state = f"metadata.name={STATE_NAME}"
+        self._reflect(resources.CONFIG_MAPS, self._state, namespace=api.namespace, field_selector=only_state)
+        self._views = {field: self._watch(kind) for field, kind in NEEDED.items()}
+        for (field, record), kinds in DISPENSABLE.items():
+            self._views[field] = self._watch_together(record, kinds)
 
     async def run(self) -> None:
         """Runs the watches until it is cancelled."""
@@ -103,24 +67,8 @@ class Cache:
     def snapshot(self) -> Snapshot:
         """Returns the cluster as it is now. What has not changed is shared with earlier snapshots."""
         bound, unbound = self._pods.placed()
-        return Snapshot(
-            nodes=self._nodes(),
-            bound=bound,
-            unbound=unbound,
-            budgets=self._budgets(),
-            claims=self._claims(),
-            volumes=self._volumes(),
-            storage_classes=self._classes(),
-            namespaces=self._namespaces(),
-            daemon_sets=self._daemon_sets(),
-            longhorn_replicas=self._replicas(),
-            state=self._stored().state,
-            stale=self.stale,
-            dynamic_resources=self._dynamic_resources(),
-            cron_jobs=self._cron_jobs() or CronJobs(),
-            csi=self._csi() or CSIState(),
-            provisioning=self._provisioning() or Provisioning(),
-        )
+        views = {field: found for field, view in self._views.items() if (found := view()) is not None}
+        return Snapshot(self._nodes(), bound, unbound, state=self._stored().state, stale=self.stale, **views)
 
     def nodes(self) -> Mapping[str, Node]:
         return self._nodes()
@@ -137,7 +85,7 @@ class Cache:
 
     def budgets_of(self, pod: Pod) -> list[PodDisruptionBudget]:
         """Returns the PodDisruptionBudgets that cover a pod."""
-        budgets = self._budgets().get(pod.namespace, ())
+        budgets = self._views["budgets"]().get(pod.namespace, ())
         return [budget for budget in budgets if budget.selector and budget.selector.matches(pod.labels)]
 
     def remember_node(self, node: Node) -> None:
@@ -151,14 +99,15 @@ class Cache:
     def _stored(self) -> StoredState:
         return self._state.records.get(self._state_key, StoredState())
 
-    def _watch(self, resource: Resource, decode: Callable[[Json], _R | None], **options: Any) -> Store[_R]:
-        store = Store(decode, self._on_change)
-        self._reflect(resource, store, **options)
-        return store
+    def _watch(self, kind: Watched, *, dispensable: bool = False) -> Callable[[], Any]:
+        """Watches a kind, and returns the function that gives its view."""
+        store = Store(kind.decode, self._on_change)
+        self._reflect(kind.resource, store, optional=kind.optional, dispensable=dispensable)
+        return store.view(kind.view)
 
-    def _watch_together(self, combine: Callable[..., _R], *kinds: _Kind) -> Callable[[], _R | None]:
+    def _watch_together(self, combine: Callable[..., Any], kinds: Sequence[Watched]) -> Callable[[], Any]:
         """Watches kinds that we can do without. The result combines their views, if all can be read."""
-        views = [self._watch(kind, decode, dispensable=True).view(view) for kind, decode, view in kinds]
+        views = [self._watch(kind, dispensable=True) for kind in kinds]
         reflectors = self._reflectors[-len(kinds) :]
         return lambda: combine(*(view() for view in views)) if all(r.available for r in reflectors) else None
 
@@ -181,16 +130,3 @@ class Cache:
         while not condition():
             self._progress.clear()
             await self._progress.wait()
-
-
-def _by_namespace(
-    budgets: Mapping[str, PodDisruptionBudget],
-) -> Mapping[str, tuple[PodDisruptionBudget, ...]]:
-    grouped: dict[str, list[PodDisruptionBudget]] = {}
-    for budget in budgets.values():
-        grouped.setdefault(budget.namespace, []).append(budget)
-    return {namespace: tuple(group) for namespace, group in grouped.items()}
-
-
-def _one_replica_per_node(nodes: Mapping[str, str]) -> Mapping[str, str]:
-    return {node: key.rpartition("/")[2] for key, node in nodes.items()}

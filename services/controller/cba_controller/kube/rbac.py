@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+from itertools import chain
 from typing import NamedTuple
 
 from cba_controller.kube import resources
 from cba_controller.kube.client import Api, ApiError, read_answer
-from cba_controller.kube.decode.wire import Wire, parse
+from cba_controller.kube.decode.wire import parse_field
+from cba_controller.kube.kinds import DISPENSABLE, NEEDED
 from cba_controller.kube.resources import LEASE_NAME, NODE_LEASE_NAMESPACE, STATE_NAME, STATUS_NAME, Resource
 
 OWN = "(own)"
@@ -33,24 +35,7 @@ def _rule(kind: Resource, verbs: str = "list watch", namespace: str = "", *names
 _READ_ONLY = (
     _rule(resources.NODES),
     _rule(resources.PODS),
-    _rule(resources.NAMESPACES),
-    _rule(resources.CLAIMS),
-    _rule(resources.VOLUMES),
-    _rule(resources.BUDGETS),
-    _rule(resources.DAEMON_SETS),
-    _rule(resources.CRON_JOBS),
-    _rule(resources.PRIORITY_CLASSES),
-    _rule(resources.STORAGE_CLASSES),
-    _rule(resources.CSI_DRIVERS),
-    _rule(resources.CSI_NODES),
-    _rule(resources.STORAGE_CAPACITIES),
-    _rule(resources.LONGHORN_REPLICAS),
-    _rule(resources.RESOURCE_SLICES),
-    _rule(resources.DEVICE_CLASSES),
-    _rule(resources.RESOURCE_CLAIMS),
-    _rule(resources.CLAIM_TEMPLATES),
-    _rule(resources.PROVISIONING_REQUESTS),
-    _rule(resources.POD_TEMPLATES),
+    *(_rule(kind.resource) for kind in chain(NEEDED.values(), *DISPENSABLE.values())),
     _rule(resources.NODE_METRICS, "list"),
     _rule(resources.CONFIG_MAPS, "list watch", OWN, STATE_NAME),
 )
@@ -108,14 +93,6 @@ async def missing_rights(api: Api, dry_run: bool) -> list[str]:
     return missing
 
 
-class _Decision(Wire):
-    allowed: bool = False
-
-
-class _Review(Wire):
-    status: _Decision
-
-
 async def _describe_if_denied(api: Api, rule: PolicyRule, verb: str, name: str) -> str:
     """Describes a right if we lack it, else returns "". An absent add-on needs no rights."""
     namespace = api.namespace if rule.namespace == OWN else rule.namespace
@@ -123,7 +100,7 @@ async def _describe_if_denied(api: Api, rule: PolicyRule, verb: str, name: str) 
     attributes = {"group": rule.group, "resource": resource, "subresource": subresource}
     review = {"resourceAttributes": attributes | {"verb": verb, "namespace": namespace, "name": name}}
     answer = await api.request("POST", resources.ACCESS_REVIEWS.path(), {"spec": review})
-    if read_answer(answer, lambda raw: parse(raw, _Review)).status.allowed:
+    if read_answer(answer, lambda raw: parse_field(raw, "status.allowed", bool)):
         return ""
     only_for_requests = rule.resource == resources.POD_TEMPLATES.plural
     add_on = resources.PROVISIONING_REQUESTS if only_for_requests else _ADD_ONS.get(rule.group)
