@@ -6,24 +6,19 @@ from pathlib import Path
 
 import cba_shared
 
-SETTINGS = {
-    "dry-run-node-load": ("dryRunLoad.node", "LOAD", "take this as every node's own load; implies --dry-run"),
-    "dry-run-cluster-load-down": (
-        "dryRunLoad.clusterDown",
-        "LOAD",
-        "the cluster's load for a scale-down; likewise",
-    ),
-    "dry-run-cluster-load-up": (
-        "dryRunLoad.clusterUp",
-        "LOAD",
-        "the cluster's load for a scale-up; likewise",
-    ),
+_MADE_UP_LOADS = {
+    "node-load": ("dryRunLoad.node", "take this as every node's own load; implies --dry-run"),
+    "cluster-load-down": ("dryRunLoad.clusterDown", "the cluster's load for a scale-down; likewise"),
+    "cluster-load-up": ("dryRunLoad.clusterUp", "the cluster's load for a scale-up; likewise"),
 }
-TERMINATOR_SETTINGS = {
-    "concurrent.terminations": ("replacement.maxConcurrent", "N", "sets replacement.maxConcurrent"),
-    "wait.interval": ("replacement.waitInterval", "DURATION", "sets replacement.waitInterval"),
-    "update.interval": ("pollInterval", "DURATION", "sets pollInterval"),
+_TERMINATOR_SETTINGS = {
+    "concurrent.terminations": ("replacement.maxConcurrent", "N"),
+    "wait.interval": ("replacement.waitInterval", "DURATION"),
+    "update.interval": ("pollInterval", "DURATION"),
 }
+TERMINATOR_KEYS = tuple(key for key, _ in _TERMINATOR_SETTINGS.values())
+CONFIG_KEYS = ("dryRun", *(key for key, _ in _MADE_UP_LOADS.values()), *TERMINATOR_KEYS)
+"""The config keys that flags set. Each flag's value is stored under its key."""
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -42,6 +37,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--dry-run", dest="dryRun", nargs="?", const="true", metavar="BOOL", help="change nothing"
     )
+    for flag, (key, text) in _MADE_UP_LOADS.items():
+        parser.add_argument(f"--dry-run-{flag}", dest=key, metavar="LOAD", help=text)
     terminator = parser.add_argument_group("node-terminator's flags")
     terminator.add_argument(
         "subcommand", nargs="?", choices=["terminator"], help="its subcommand, which may be left out"
@@ -49,9 +46,8 @@ def _parser() -> argparse.ArgumentParser:
     terminator.add_argument(
         "--kube.config", dest="kube_config", metavar="FILE", help="the same as --kubeconfig"
     )
-    for group, settings in ((parser, SETTINGS), (terminator, TERMINATOR_SETTINGS)):
-        for flag, (key, metavar, text) in settings.items():
-            group.add_argument(f"--{flag}", dest=key, metavar=metavar, help=text)
+    for flag, (key, metavar) in _TERMINATOR_SETTINGS.items():
+        terminator.add_argument(f"--{flag}", dest=key, metavar=metavar, help=f"sets {key}")
     return parser
 
 
