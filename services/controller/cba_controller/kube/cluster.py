@@ -56,7 +56,7 @@ class KubeCluster:
         self._cache = cache
         self._leading = leading
         self._attachments = _SharedLister(api, ATTACHMENTS, decode_attachment)
-        self._nodes = _SharedLister(api, NODES, self._cached_name)
+        self._nodes = _SharedLister(api, NODES, lambda raw: self._decode_and_cache(raw).name)
         self._state_lock = asyncio.Lock()
         self._pod_lists = asyncio.Semaphore(_POD_LISTS_AT_ONCE)
 
@@ -68,8 +68,7 @@ class KubeCluster:
         return self._cache.node(name)
 
     async def read_node(self, name: str) -> Node | None:
-        raw = await self._api.find(NODES.path(name)) if name else None
-        return None if raw is None else self._decode_and_cache(raw)
+        return await self._api.get(NODES.path(name), self._decode_and_cache) if name else None
 
     async def refresh_nodes(self) -> None:
         await self._nodes.read()
@@ -101,7 +100,7 @@ class KubeCluster:
             if error.status in (400, 403, 422):
                 raise WriteRefused(str(error)) from None
             raise
-        return self._decode_and_cache(raw)
+        return read_answer(raw, self._decode_and_cache)
 
     async def evict(self, pod: Pod) -> None:
         """Evicts this very pod, not a later one of the same name. A pod that is gone is no error."""
@@ -129,14 +128,10 @@ class KubeCluster:
         self._cache.remember_state(stored)
         return stored.state
 
-    def _decode_and_cache(self, raw: bytes) -> Node:
-        node = read_answer(raw, decode_node)
+    def _decode_and_cache(self, raw: Json) -> Node:
+        node = decode_node(raw)
         self._cache.remember_node(node)
         return node
-
-    def _cached_name(self, raw: Json) -> str:
-        self._cache.remember_node(node := decode_node(raw))
-        return node.name
 
     async def _is_gone_or_terminating(self, pod: Pod) -> bool:
         current = await self._api.get(PODS.path(pod.name, pod.namespace), decode_pod)

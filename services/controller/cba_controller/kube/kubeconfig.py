@@ -1,6 +1,6 @@
 """Loads credentials from a kubeconfig, with kubernetes-asyncio.
 
-Importing that library loads its generated API classes: 35 MiB that we never use. So a process that stays
+Importing that library loads its generated API classes: 37 MiB that we never use. So a process that stays
 running has a child process do the loading, by running this module.
 """
 
@@ -53,8 +53,7 @@ class Kubeconfig:
     async def load(self) -> Credentials:
         """Loads the credentials in this process, which keeps the library in memory from then on."""
         try:
-            async with asyncio.timeout(PLUGIN_TIMEOUT_S):
-                return await self._load()
+            return await asyncio.wait_for(self._load(), PLUGIN_TIMEOUT_S)
         except UnknownContext:
             raise
         except TimeoutError:
@@ -64,7 +63,7 @@ class Kubeconfig:
         except Exception as error:
             # The library names an entry by its whole content, token included.
             cause = re.sub(r"/\{'.*\}", "", str(error))
-        raise ClusterError(self._unusable(cause))
+        raise self._unusable(cause)
 
     async def load_in_child(self) -> Credentials:
         """Loads the credentials in a child process."""
@@ -72,18 +71,17 @@ class Kubeconfig:
         try:
             child = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
         except OSError as error:
-            raise ClusterError(self._unusable(f"cannot start a process to read it: {error}")) from None
+            raise self._unusable(f"cannot start a process to read it: {error}") from None
         try:
-            async with asyncio.timeout(_CHILD_TIMEOUT_S):
-                output, _ = await child.communicate()
+            output, _ = await asyncio.wait_for(child.communicate(), _CHILD_TIMEOUT_S)
         except TimeoutError:
-            raise ClusterError(self._unusable(f"it could not be read in {_CHILD_TIMEOUT_S:g} s")) from None
+            raise self._unusable(f"it could not be read in {_CHILD_TIMEOUT_S:g} s") from None
         finally:
             if child.returncode is None:
                 child.kill()
                 await child.wait()
         if child.returncode:
-            raise ClusterError(self._unusable(f"the process reading it ended with status {child.returncode}"))
+            raise self._unusable(f"the process reading it ended with status {child.returncode}")
         result: Credentials | ClusterError = pickle.loads(output)
         if isinstance(result, ClusterError):
             raise result
@@ -101,9 +99,9 @@ class Kubeconfig:
         named = (file.get("current-context") for file in files)
         name = self._context = self._context or next(filter(None, named), None)
         if not name:
-            raise UnknownContext(self._unusable("it has no current context"))
+            raise self._unusable("it has no current context", UnknownContext)
         if all(entry["name"] != name for file in files for entry in file.get("contexts") or ()):
-            raise UnknownContext(self._unusable(f"it has no context named {name}"))
+            raise self._unusable(f"it has no context named {name}", UnknownContext)
         loader = KubeConfigLoader(
             merger.config, name, config_base_path=None, config_persister=merger.save_changes
         )
@@ -132,8 +130,8 @@ class Kubeconfig:
             good_for=good_for,
         )
 
-    def _unusable(self, cause: str) -> str:
-        return f"cannot use the kubeconfig {self._paths}: {one_line(cause)}"
+    def _unusable(self, cause: str, kind: type[ClusterError] = ClusterError) -> ClusterError:
+        return kind(f"cannot use the kubeconfig {self._paths}: {one_line(cause)}")
 
 
 if __name__ == "__main__":

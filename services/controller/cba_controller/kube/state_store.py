@@ -16,10 +16,7 @@ from cba_controller.model import ClusterError, ClusterState, Conflict
 
 STATE_KEY = "state.json"
 _TRIES = 12
-_EMPTY_CONFIG_MAP = (
-    b'{"metadata": {"name": "%s", "labels": {"app.kubernetes.io/name": "cluster-bare-autoscaler"}}}'
-    % (STATE_NAME.encode())
-)
+_NEW_METADATA = {"name": STATE_NAME, "labels": {"app.kubernetes.io/name": "cluster-bare-autoscaler"}}
 
 
 class StoredState(Struct, frozen=True):
@@ -50,9 +47,7 @@ def decode_stored(raw: Json) -> StoredState:
 
 async def read_state(api: Api) -> ClusterState:
     """Reads the stored state, which is empty if there is no ConfigMap yet."""
-    return _decode_or_raise(
-        await api.find(CONFIG_MAPS.path(STATE_NAME, api.namespace)) or _EMPTY_CONFIG_MAP
-    ).state
+    return _decode_or_raise(await api.find(CONFIG_MAPS.path(STATE_NAME, api.namespace))).state
 
 
 async def update_state(
@@ -64,22 +59,21 @@ async def update_state(
     """
     for attempt in range(_TRIES):
         found = await api.find(CONFIG_MAPS.path(STATE_NAME, api.namespace))
-        stored = _decode_or_raise(found or _EMPTY_CONFIG_MAP)
+        stored = _decode_or_raise(found)
         changed = change(stored.state)
         if changed == stored.state:
             return stored
-        body = parse(found or _EMPTY_CONFIG_MAP, dict[str, Any])
+        body = parse(found, dict[str, Any]) if found else {"metadata": _NEW_METADATA}
         body["data"] = {**body.get("data", {}), STATE_KEY: changed.encode()}
         with contextlib.suppress(Conflict):
-            return _decode_or_raise(
-                await api.save(CONFIG_MAPS, STATE_NAME, body, exists=bool(found), guard=guard)
-            )
+            saved = await api.save(CONFIG_MAPS, STATE_NAME, body, exists=bool(found), guard=guard)
+            return _decode_or_raise(saved)
         await asyncio.sleep(random.uniform(0, 0.02 * attempt))
     raise Conflict(f"ConfigMap {api.namespace}/{STATE_NAME} changed under each of {_TRIES} tries")
 
 
-def _decode_or_raise(raw: bytes) -> StoredState:
-    stored = read_answer(raw, decode_stored)
+def _decode_or_raise(raw: bytes | None) -> StoredState:
+    stored = read_answer(raw, decode_stored) if raw else StoredState()
     if stored.unreadable:
         raise ClusterError(stored.unreadable)
     return stored
