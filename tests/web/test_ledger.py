@@ -1,6 +1,7 @@
-"""Savings by day and by node: their prices, their limits, and the totals of the first release."""
+"""Savings by day and by node: their prices, their limits, and what earlier releases stored."""
 
 import base64
+import json
 import random
 from datetime import UTC, date, datetime, timedelta
 
@@ -84,7 +85,7 @@ def test_days_nodes_and_totals_agree_however_often_we_count(steps):
         )
 
 
-def test_the_totals_of_the_first_release_carry_over():
+def test_totals_without_a_ledger_carry_over():
     totals = Savings(MARCH - DAY, MARCH + 3 * DAY, machine_hours=40, estimated_kwh=4)
     status = Status(1, 0, savings=totals, nodes=(NodeStatus("a", hours_off=40, idle_watts=100),))
     ledger = SavingsCounter.resumed(status, None, PRICED).ledger
@@ -92,6 +93,41 @@ def test_the_totals_of_the_first_release_carry_over():
         result = bill(ledger, month, 0)
         expected = pytest.approx((10 * share, share, 0.25 * share, 0.4 * share))
         assert [amounts(row)[:4] for row in (result.total, *result.nodes)] == [expected] * 2
+
+
+def a_counter_and_its_status(hours=10):
+    """One machine has slept, one has too and was deleted, and one could have."""
+    metered = {"a": PowerCapabilities(idle_watts=110, draw=Draw(idle=110, off=10))}
+    nodes, spare = (node_in("a", "off", MARCH), node_in("spare")), frozenset({"spare"})
+    snapshot = cluster_of(*nodes, watts={"spare": 50}, wiring=metered)
+    earlier = cluster_of(*nodes, node_in("gone", "off", MARCH), watts={"spare": 50}, wiring=metered)
+    counter = SavingsCounter().advanced(earlier, spare, MARCH).advanced(earlier, spare, MARCH + HOUR)
+    counter = counter.advanced(snapshot, spare, MARCH + hours * HOUR, PRICED)
+    return counter, build(snapshot, plan_for(snapshot), a_config(), MARCH, counter)
+
+
+def test_the_ledger_alone_holds_all_that_the_status_shows():
+    counter, status = a_counter_and_its_status()
+    assert status.savings == Savings(MARCH, MARCH + 10 * HOUR, 11, 1, 10, 0.5, 1)
+    stored = Ledger.decode(counter.ledger.encode().decode())
+    ledger = SavingsCounter.resumed(Status(1, 0), stored, PRICED).ledger
+    assert ledger.savings == status.savings
+    assert (ledger.hours_off, ledger.hours_could_be_off) == ({"a": 10}, {"spare": 10})
+
+
+def test_a_ledger_that_0_1_0_has_rewritten_keeps_its_days_and_takes_its_sums_from_the_status():
+    counter, status = a_counter_and_its_status()
+    whole = json.loads(counter.ledger.encode())
+    rewritten = {key: whole[key] for key in ("version", "days", "currencies", "nodes")}
+    assert rewritten["version"] == 1
+    ledger = SavingsCounter.resumed(status, Ledger.decode(json.dumps(rewritten)), Energy()).ledger
+    assert (ledger.savings, ledger.days) == (status.savings, counter.ledger.days)
+    assert (ledger.hours_off["a"], ledger.hours_could_be_off["spare"]) == (10, 10)
+
+
+def test_the_sums_outlast_the_days_and_months():
+    _, status = a_counter_and_its_status(hours=500 * 24)
+    assert (status.savings.machine_hours, status.node("a").hours_off) == (12_001, 12_000)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
-"""What was saved on each day, and by each node in each month. Each hour is priced when it is counted."""
+"""The one store of savings: in all, by day and by node. Each hour is priced when it is counted."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, time, timedelta
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,11 +9,11 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from cba_controller.config.schema import Energy
 from cba_controller.model.versions import decode_versioned
-from cba_controller.status.schema import Status
+from cba_controller.status.schema import Savings, Status
 
 HOUR = 3600
 LEDGER_VERSION = 1
@@ -73,7 +73,7 @@ def _priced(hours: float, watts: float | None, energy: Energy, *, measured: bool
 
 
 class Ledger(Struct, frozen=True):
-    """Days are keyed as `2030-01-31`, and months as `2030-01`."""
+    """Days are keyed as `2030-01-31`, and months as `2030-01`. The sums outlast those that are dropped."""
 
     version: int = LEDGER_VERSION
     days: Mapping[str, Saved] = {}
@@ -81,6 +81,28 @@ class Ledger(Struct, frozen=True):
     """By day, for the days that have money."""
     nodes: Mapping[str, Mapping[str, Saved]] = {}
     """By month, and then by node."""
+    since: float = 0
+    until: float = 0
+    """The sums cover the time between these two. A ledger of 0.1.0 has neither them nor the sums."""
+    total: Saved = Saved()
+    could_be_off: Saved = Saved()
+    """What dry runs could have saved."""
+    hours_off: Mapping[str, float] = {}
+    hours_could_be_off: Mapping[str, float] = {}
+    """By node, for as long as it is in the cluster."""
+
+    @property
+    def savings(self) -> Savings:
+        """The sums as the status shows them."""
+        return Savings(
+            self.since,
+            self.until,
+            machine_hours=self.total.hours,
+            estimated_kwh=self.total.kwh,
+            measured_kwh=self.total.measured_kwh or 0,
+            could_be_off_hours=self.could_be_off.hours,
+            could_be_off_estimated_kwh=self.could_be_off.kwh,
+        )
 
     @classmethod
     def decode(cls, text: str) -> "Ledger":
@@ -89,7 +111,7 @@ class Ledger(Struct, frozen=True):
 
     @classmethod
     def from_totals(cls, status: Status, energy: Energy) -> "Ledger":
-        """Spreads the totals of a release that kept no days evenly over the time in which it counted them."""
+        """Estimates the days of a status that has no ledger, by spreading its totals evenly."""
         totals = status.savings
         length = (totals.until - totals.since) / HOUR
         if length <= 0 or not totals.machine_hours:
@@ -108,6 +130,31 @@ class Ledger(Struct, frozen=True):
         currencies = {day: energy.currency for day, saved in days.items() if saved.money is not None}
         return cls(days=days, currencies=currencies, nodes=dict(_latest_months(nodes)))
 
+    def with_sums_of(self, status: Status) -> "Ledger":
+        """Returns the ledger with the sums that a status shows, for want of its own."""
+        shown = status.savings
+        return replace(
+            self,
+            since=shown.since,
+            until=shown.until,
+            total=Saved(shown.machine_hours, shown.estimated_kwh, shown.measured_kwh),
+            could_be_off=Saved(shown.could_be_off_hours, shown.could_be_off_estimated_kwh),
+            hours_off={node.name: node.hours_off for node in status.nodes},
+            hours_could_be_off={node.name: node.hours_could_be_off for node in status.nodes},
+        )
+
+    def counted(
+        self, slept: Sequence[Sleep], spare: Sequence[Sleep], present: Container[str], energy: Energy
+    ) -> "Ledger":
+        """Adds what machines have slept, and could have. Only the `present` nodes keep hours of their own."""
+        return replace(
+            self.with_sleeps(slept, energy),
+            total=self.total + _unpriced_sum(slept),
+            could_be_off=self.could_be_off + _unpriced_sum(spare),
+            hours_off=_add_hours(self.hours_off, slept, present),
+            hours_could_be_off=_add_hours(self.hours_could_be_off, spare, present),
+        )
+
     def encode(self) -> bytes:
         """Returns the JSON, with fewer digits where there are most figures."""
         nodes = {
@@ -119,7 +166,7 @@ class Ledger(Struct, frozen=True):
         return msgspec.json.encode(msgspec.structs.asdict(self) | {"nodes": nodes})
 
     def with_sleeps(self, sleeps: Iterable[Sleep], energy: Energy) -> "Ledger":
-        """Returns the ledger with these stretches added, and its oldest days and months dropped."""
+        """Returns the ledger with these stretches added to its days and months, less the oldest of those."""
         days: dict[str, Saved] = defaultdict(Saved, self.days)
         currencies, nodes = dict(self.currencies), dict(self.nodes)
         changed: dict[str, dict[str, Saved]] = {}
@@ -135,11 +182,25 @@ class Ledger(Struct, frozen=True):
         if not changed:
             return self
         kept = sorted(days)[-DAYS_KEPT:]
-        return Ledger(
+        return replace(
+            self,
             days={day: days[day] for day in kept},
             currencies={day: currencies[day] for day in kept if day in currencies},
             nodes=dict(_latest_months(nodes)),
         )
+
+
+def _unpriced_sum(sleeps: Sequence[Sleep]) -> Saved:
+    kwh = [(each.hours * each.watts / 1000, each.measured) for each in sleeps if each.watts is not None]
+    total = sum(part for part, _ in kwh) if kwh else None
+    return Saved(sum(each.hours for each in sleeps), total, sum(part for part, measured in kwh if measured))
+
+
+def _add_hours(
+    sums: Mapping[str, float], sleeps: Iterable[Sleep], present: Container[str]
+) -> dict[str, float]:
+    kept = {name: hours for name, hours in sums.items() if hours and name in present}
+    return kept | {sleep.node: kept.get(sleep.node, 0) + sleep.hours for sleep in sleeps}
 
 
 @lru_cache(64)  # Most machines sleep through the same stretch.

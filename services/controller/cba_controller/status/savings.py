@@ -1,6 +1,6 @@
-"""Counts the hours that machines spend off, and the energy that this saves."""
+"""Works out for how long each machine has slept, and enters that in the ledger."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,27 +17,24 @@ _UNPRICED = Energy()
 
 
 class SavingsCounter(Struct, frozen=True):
-    """The savings up to `totals.until`. Each step goes on from there, so no time is counted twice."""
+    """The savings up to `ledger.until`. Each step goes on from there, so no time is counted twice."""
 
-    totals: Savings = Savings()
-    hours_off: Mapping[str, float] = {}
-    hours_could_be_off: Mapping[str, float] = {}
+    ledger: Ledger = Ledger()
     asleep: Mapping[str, str] = {}
-    """The state of each node that was off or suspended at `totals.until`."""
+    """The state of each node that was off or suspended at `ledger.until`."""
     could_be_off: frozenset[str] = frozenset()
     """The nodes that could have been off then."""
-    ledger: Ledger = Ledger()
 
     @classmethod
     def resumed(cls, status: Status, ledger: Ledger | None, energy: Energy) -> "SavingsCounter":
         """Returns the counter as an earlier controller published it, with or without a ledger."""
-        return cls(
-            status.savings,
-            {node.name: node.hours_off for node in status.nodes},
-            {node.name: node.hours_could_be_off for node in status.nodes},
-            {node.name: node.state for node in status.nodes if node.state in ASLEEP},
-            ledger=ledger or Ledger.from_totals(status, energy),
-        )
+        ledger = ledger or Ledger.from_totals(status, energy)
+        asleep = {node.name: node.state for node in status.nodes if node.state in ASLEEP}
+        return cls(ledger if ledger.until else ledger.with_sums_of(status), asleep)
+
+    @property
+    def totals(self) -> Savings:
+        return self.ledger.savings
 
     def interrupted(self) -> "SavingsCounter":
         """Returns the counter for a stale cache. Sleep meanwhile is counted later, from the Nodes' times."""
@@ -47,8 +44,7 @@ class SavingsCounter(Struct, frozen=True):
         self, snapshot: Snapshot, could_be_off: frozenset[str], now: float, energy: Energy = _UNPRICED
     ) -> "SavingsCounter":
         """Returns the counter moved on to `now`."""
-        totals = self.totals
-        start = totals.until or now
+        start = self.ledger.until or now
         # A clock that steps back, or a new leader's that lags, must not count a stretch again.
         end = max(start, now)
         slept, asleep = [], {}
@@ -69,38 +65,11 @@ class SavingsCounter(Struct, frozen=True):
             for name in self.could_be_off & snapshot.nodes.keys()
             if (power := snapshot.wiring_of(name))
         ]
-        return SavingsCounter(
-            Savings(
-                since=totals.since or start,
-                until=end,
-                machine_hours=totals.machine_hours + sum(sleep.hours for sleep in slept),
-                estimated_kwh=_add_kwh(totals.estimated_kwh, slept),
-                could_be_off_hours=totals.could_be_off_hours + sum(sleep.hours for sleep in spare),
-                could_be_off_estimated_kwh=_add_kwh(totals.could_be_off_estimated_kwh, spare),
-                measured_kwh=_add_kwh(totals.measured_kwh, (each for each in slept if each.measured)) or 0,
-            ),
-            _add_hours(self.hours_off, slept, snapshot),
-            _add_hours(self.hours_could_be_off, spare, snapshot),
-            asleep,
-            could_be_off,
-            self.ledger.with_sleeps(slept, energy),
-        )
+        ledger = replace(self.ledger, since=self.ledger.since or start, until=end)
+        return SavingsCounter(ledger.counted(slept, spare, snapshot.nodes, energy), asleep, could_be_off)
 
 
 def _asleep_since(node: Node, state: PowerState, since: float) -> float:
     """Someone may have switched it on and off again while no controller ran, which a new boot ID shows."""
     is_same_boot = state is PowerState.SUSPENDED or (request_of(node).boot_id and not has_rebooted(node))
     return since if is_same_boot else max(since, node.ready_changed)
-
-
-def _add_hours(total: Mapping[str, float], sleeps: Iterable[Sleep], snapshot: Snapshot) -> dict[str, float]:
-    more = {sleep.node: sleep.hours for sleep in sleeps}
-    names = (total.keys() | more.keys()) & snapshot.nodes.keys()
-    return {name: total.get(name, 0) + more.get(name, 0) for name in names}
-
-
-def _add_kwh(total: float | None, sleeps: Iterable[Sleep]) -> float | None:
-    for sleep in sleeps:
-        if sleep.watts is not None:
-            total = (total or 0) + sleep.hours * sleep.watts / 1000
-    return total

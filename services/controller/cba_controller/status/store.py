@@ -77,7 +77,7 @@ def _ever_smaller(status: Status) -> Iterator[Status]:
 
 def pack(status: Status, ledger: Ledger | None = None) -> dict[str, dict[str, str]]:
     """Returns the ConfigMap's `data` and `binaryData`. The status is trimmed to fit, and the ledger never."""
-    files = {LEDGER_KEY: _zipped(ledger.encode())} if ledger and ledger.days else {}
+    files = {LEDGER_KEY: _zipped(ledger.encode())} if ledger else {}
     room, plain = MOST_BYTES - len(files.get(LEDGER_KEY, b"")), {}
     for candidate in _ever_smaller(status):
         text = candidate.encode()

@@ -94,7 +94,7 @@ class StatusTracker:
         self._latest, self._news, now = (snapshot, plan), True, self.clock()
         if self.stale or snapshot.stale:
             self._savings = self._savings.interrupted()
-        elif not 0 < now - self._savings.totals.until < pace(len(snapshot.nodes)):
+        elif not 0 < now - self._savings.ledger.until < pace(len(snapshot.nodes)):
             could_be_off = plan.could_be_off if self.config.dry_run else frozenset()
             self._savings = self._savings.advanced(snapshot, could_be_off, now, self.config.energy)
             self._usage = advance_usage(self._usage, snapshot, plan, self.config, now)
@@ -127,7 +127,7 @@ class StatusTracker:
 
     def resume(self, status: Status | None, ledger: Ledger | None = None) -> None:
         """Goes on from the savings, timeline and events last published, unless we have newer ones."""
-        is_ours = status and status.controller == self._author["controller"] and self._savings.totals.until
+        is_ours = status and status.controller == self._author["controller"] and self._savings.ledger.until
         if status and not is_ours:
             self._savings = SavingsCounter.resumed(status, ledger, self.config.energy)
             self._timeline, self._usage = resume_timeline(status), status.usage
