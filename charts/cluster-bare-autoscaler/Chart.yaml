@@ -2,6 +2,6 @@ apiVersion: v2
 name: cluster-bare-autoscaler
 description: Powers idle Kubernetes machines off, wakes them when needed, and replaces outdated ones
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 keywords: [autoscaler, bare-metal, wake-on-lan, power]

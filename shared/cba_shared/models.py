@@ -1,8 +1,15 @@
 """What the agents answer: snake_case in Python, camelCase on the wire."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+)
 from pydantic.alias_generators import to_camel
 
 from cba_shared.wol import normalize_address, normalize_mac
@@ -11,6 +18,8 @@ Load = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False, strict=True)]
 Mac = Annotated[str, AfterValidator(normalize_mac)]
 Address = Annotated[str, AfterValidator(normalize_address)]
 Outcome = Literal["accepted", "refused", "unknown"]
+HELD = "held"
+"""The code of a refusal that passes: an inhibitor or a user's login holds the machine."""
 
 
 class WireModel(BaseModel):
@@ -54,6 +63,9 @@ class MacReport(WireModel):
     """The cause, when it cannot suspend."""
     resumes: Annotated[int, Field(ge=0, le=2**32, strict=True)] | None = None
     """How often it has resumed from a suspend since it booted."""
+    agent_version: str | None = None
+    script_version: str | None = None
+    """That of the host's script, if one answers."""
 
 
 class NetworksReport(WireModel):
@@ -72,3 +84,9 @@ class ActionResult(WireModel):
 
     outcome: Outcome
     detail: str = ""
+    code: str | None = None
+    """The kind of refusal, for programs. It is left out if there is none."""
+
+    @model_serializer(mode="wrap")
+    def _without_nulls(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialize(self).items() if value is not None}

@@ -1,4 +1,4 @@
-"""What every agent's application has: health, metrics, the token, a body limit and errors as JSON."""
+"""What every agent's application has: health, metrics, a version, the token, a body limit, JSON errors."""
 
 import asyncio
 import hmac
@@ -11,8 +11,10 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry, Counter, generate_latest
 from pydantic import BaseModel, ValidationError
 
+from cba_shared import version
 from cba_shared.models import ActionResult
 from cba_shared.settings import AgentSettings, GuardedSettings, TokenError, causes
+from cba_shared.versions import VERSION_HEADER
 
 MAX_BODY_BYTES = 64 * 1024
 BODY_TIMEOUT_S = 10
@@ -50,7 +52,7 @@ def agent_app(settings: AgentSettings, health_note: Callable[[], str] = str) -> 
 
     `health_note` says what the host still lacks. It never fails the probe, as a restart would not help.
     """
-    registry = CollectorRegistry()
+    registry, own_version = CollectorRegistry(), version()
     requests = Counter("cba_agent_requests", "Requests answered", ["route", "status"], registry=registry)
 
     @web.middleware
@@ -69,6 +71,7 @@ def agent_app(settings: AgentSettings, health_note: Callable[[], str] = str) -> 
         # Only known paths become labels, so that a scanner cannot grow the registry.
         route = request.path if request.match_info.http_exception is None else "other"
         requests.labels(route, response.status).inc()
+        response.headers[VERSION_HEADER] = own_version
         return response
 
     async def healthz(_: web.Request) -> web.Response:

@@ -1,7 +1,9 @@
 import socket
+import tomllib
 
 import pytest
 
+from cba_shared import version
 from tests.agents.rig import AUTH, MAC, OTHER_MAC, POWEROFF, write
 from tests.support.programs import needs
 
@@ -37,6 +39,14 @@ def test_each_request_does_its_one_thing(host, request_line, changes):
 def test_anything_else_does_nothing(host, line):
     assert host.ask(line).startswith("error ")
     assert host.calls("") == []
+
+
+@pytest.mark.parametrize("supports", ["g", "d"])
+def test_the_script_names_the_projects_version_ahead_of_its_last_two_fields(host, pytestconfig, supports):
+    project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
+    host.card("eth0", MAC, supports=supports)
+    for request in ("look\n", "check\n"):
+        assert host.ask(request).endswith(f" version={project['version']} suspend=yes stopping=no\n")
 
 
 def test_the_card_is_armed_again_after_a_boot_cleared_its_flag(host):
@@ -119,6 +129,8 @@ class TestUnderSocketActivation:
             "canSuspend": True,
             "suspendDetail": "",
             "resumes": 0,
+            "agentVersion": version(),
+            "scriptVersion": version(),
         }
         assert activated_host.changes() == [ARM]
         assert (await agent.post("/shutdown", headers=AUTH)).status == 200

@@ -49,6 +49,21 @@ async def test_a_sure_refusal_is_told_from_a_maybe(poweroff_agent, host, action,
     assert cause in result["detail"]
 
 
+@actions
+@pytest.mark.parametrize(
+    ("said", "code"),
+    [
+        ('Operation inhibited by "backup"', "held"),
+        ("User ann is logged in on pts/0", "held"),
+        ("Sleep verb not supported", None),
+    ],
+)
+async def test_a_refusal_that_will_pass_has_a_code(poweroff_agent, host, action, said, code):
+    async with host.socket_answering(f"error systemctl failed with status 1: {said}\n".encode()):
+        result = await (await (await poweroff_agent()).post(action, headers=AUTH)).json()
+    assert (result["outcome"], result.get("code")) == ("refused", code)
+
+
 async def test_a_check_of_the_host_has_a_time_limit_of_its_own(poweroff_agent, host):
     agent = await poweroff_agent(socket_timeout=30, check_timeout=0.2)
     async with host.socket_answering(None):

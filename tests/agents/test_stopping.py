@@ -8,7 +8,7 @@ import pytest
 from tests.agents.rig import AUTH, MAC, OTHER_MAC, write
 from tests.support.programs import needs
 
-NO = b"ok interface=eth0 ports=eth0 stopping=no\n"
+NO = b"ok interface=eth0 ports=eth0 suspend=yes stopping=no\n"
 NEVER = 2**64 - 1
 
 
@@ -55,13 +55,6 @@ async def test_the_agent_passes_on_what_systemd_and_logind_say(
     assert await stopping(agent) is expected
 
 
-async def test_an_older_host_script_cannot_tell(poweroff_agent, host):
-    agent = await poweroff_agent()
-    async with host.socket_answering(b"ok interface=eth0 ports=eth0\n"):
-        await agent.post("/shutdown", headers=AUTH)
-        assert await stopping(agent) is None
-
-
 async def test_the_originals_socket_is_never_asked(poweroff_agent, host):
     legacy = host.root / "cba-shutdown.sock"
     with socket.socket(socket.AF_UNIX) as listener:
@@ -89,7 +82,7 @@ async def test_a_no_from_before_the_request_is_never_passed_on(poweroff_agent, h
     asked, accepted = asyncio.Event(), asyncio.Event()
 
     async def serve(reader, writer):
-        reply = b"ok stopping=yes\n" if accepted.is_set() else NO
+        reply = b"ok suspend=yes stopping=yes\n" if accepted.is_set() else NO
         if await reader.readline() == b"check\n":
             asked.set()
             await accepted.wait()

@@ -83,13 +83,6 @@ async def test_a_host_that_falls_silent_counts_as_stopping_only_until_it_has_res
     assert (await report(agent))["stopping"] is None
 
 
-async def test_an_older_script_is_not_taken_to_suspend(poweroff_agent, host):
-    async with host.socket_answering(b"ok interface=eth0 ports=eth0 stopping=no\n"):
-        said = await report(await poweroff_agent())
-    assert (said["canSuspend"], said["canWake"]) == (False, True)
-    assert "cba host-setup" in said["suspendDetail"]
-
-
 async def test_the_originals_socket_is_never_connected_to_for_a_suspend(poweroff_agent, host):
     agent = await poweroff_agent(socket_path=host.root / LEGACY_NAME)
     async with host.socket_answering(b"", host.root / LEGACY_NAME) as received:

@@ -3,8 +3,11 @@
 import time
 
 import pytest
+from aiohttp import web
 
 from cba_controller.model import HostState, Refused, Unable, keys
+from cba_shared.versions import VERSION_HEADER
+from tests.support.builders import a_sleeper
 from tests.support.power_bench import BROADCAST, MAC
 
 ORIGINAL = {"interface": "eth0", "mac": MAC}
@@ -42,22 +45,24 @@ async def test_only_a_machine_that_is_known_to_be_able_suspends(
 
 
 @pytest.mark.parametrize(
-    ("status", "detail", "kind"),
+    ("status", "version", "code", "kind"),
     [
-        (503, "systemctl suspend failed with status 1: Sleep verb not supported", Unable),
-        (404, "", Unable),
-        (503, 'systemctl suspend failed with status 1: Operation inhibited by "backup"', Refused),
-        (503, "systemctl suspend failed with status 1: User ann is logged in on pts/0", Refused),
-        (409, "the request is late", Refused),
+        pytest.param(503, "0.2.0", None, Unable, id="lasting"),
+        pytest.param(404, "", None, Unable, id="no such route"),
+        pytest.param(503, "0.2.0", "held", Refused, id="an inhibitor or a login"),
+        pytest.param(503, "", None, Refused, id="an agent of 0.1.0 cannot say which"),
+        pytest.param(409, "0.2.0", None, Refused, id="late"),
     ],
 )
 async def test_a_request_names_its_count_and_only_a_lasting_refusal_counts_as_inability(
-    bench, status, detail, kind
+    bench, status, version, code, kind
 ):
-    node = bench.node(state={"resumes": 4})
-    agent = await bench.agent(
-        "poweroff", "n1", {"/suspend": (status, {"outcome": "refused", "detail": detail})}
-    )
+    async def refuse(_):
+        headers = {VERSION_HEADER: version} if version else {}
+        return web.json_response({"outcome": "refused", "code": code}, status=status, headers=headers)
+
+    node = bench.node(builder=a_sleeper, state={"resumes": 4})
+    agent = await bench.agent("poweroff", "n1", {"/suspend": refuse})
     with pytest.raises(Refused) as raised:
         await (await bench.manager()).suspend(node, time.time() + 20)
     (request,) = agent.requests
@@ -75,6 +80,6 @@ async def test_a_request_names_its_count_and_only_a_lasting_refusal_counts_as_in
     ],
 )
 async def test_only_a_higher_count_proves_a_resume(bench, report, state):
-    node = bench.node(state={"resumes": 4})
+    node = bench.node(builder=a_sleeper, state={"resumes": 4})
     await bench.agent("poweroff", "n1", {"/mac": ABLE | report})
     assert await (await bench.manager()).host_state(node) is state

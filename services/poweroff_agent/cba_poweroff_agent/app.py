@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from cba_poweroff_agent.host_socket import CHECK_TIMEOUT_S, Abilities, HostSocket
 from cba_poweroff_agent.interfaces import find_macs
 from cba_poweroff_agent.preconditions import BOOT_ID_FILE, Preconditions, read_resumes
+from cba_shared import version
 from cba_shared.models import ActionResult, MacReport
 from cba_shared.network import read_value
 from cba_shared.settings import PORT_HELP, GuardedSettings, Port
@@ -94,6 +95,8 @@ def create_app(settings: Settings) -> web.Application:
             "can_suspend": not can.no_suspend,
             "suspend_detail": can.no_suspend,
             "resumes": read_resumes(settings.sys_root),
+            "agent_version": version(),
+            "script_version": can.script_version,
         }
         return answer(macs.find(can).model_copy(update=state))
 

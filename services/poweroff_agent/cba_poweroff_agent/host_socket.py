@@ -8,7 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cba_shared.models import ActionResult
+from cba_shared.models import HELD, ActionResult
+from cba_shared.versions import BEFORE_REPORTING, OLD_SCRIPT, RENEW_SCRIPT, UNVERSIONED
 
 LEGACY_NAME = "cba-shutdown.sock"
 CHECK_TIMEOUT_S = 3.0
@@ -17,8 +18,9 @@ CHECK_SPACING_S = 0.1
 # How long the host's unit lets one request run: its RuntimeMaxSec and TimeoutStopSec.
 REQUEST_LIFETIME_S = 17.0
 _NO_COUNT = "the kernel keeps no count of resumes in /sys/power/suspend_stats, as Linux 5.4 and later do"
-_OLD_SCRIPT = "the host's script is too old to suspend: run `cba host-setup | ssh NODE sudo sh`"
-_CANNOT_LOOK = "the host's script is too old to tell in a dry run: run `cba host-setup | ssh NODE sudo sh`"
+_CANNOT_LOOK = f"the host's script is too old to tell in a dry run: {RENEW_SCRIPT}"
+# systemctl has no exit status of its own for these refusals. The script runs it in the C locale.
+_HELD_UP = re.compile("inhibit|logged in", re.IGNORECASE)
 # By the script's word for it, why the host cannot suspend.
 _NO_SUSPEND = {
     "yes": "",
@@ -40,6 +42,7 @@ class Abilities:
     stopping: bool | None = None
     no_suspend: str = "the host's socket does not work"
     """Why it cannot suspend, or empty."""
+    script_version: str | None = None
 
 
 class HostSocket:
@@ -76,7 +79,7 @@ class HostSocket:
         """Why the socket cannot be used, as far as that shows without connecting."""
         try:
             if not self._path.is_socket():
-                return f"no socket at {self._path}: run `cba host-setup | ssh NODE sudo sh`"
+                return f"no socket at {self._path}: {RENEW_SCRIPT}"
         except PermissionError:
             return self._no_permission()
         except OSError as error:
@@ -150,7 +153,9 @@ class HostSocket:
             return Abilities(not problem, reboot=False, detail=detail, no_suspend=detail)
         result = await self._send(line, self._check_timeout_s)
         if line == "look" and result.outcome == "refused" and result.detail.startswith("unknown"):
-            return Abilities(True, True, detail=_CANNOT_LOOK, no_suspend=_CANNOT_LOOK)
+            version = _script_version(result.detail)
+            why = OLD_SCRIPT if version == UNVERSIONED else _CANNOT_LOOK
+            return Abilities(True, True, detail=why, no_suspend=why, script_version=version)
         return _read_abilities(result)
 
     async def _send(self, line: str, timeout_s: float) -> ActionResult:
@@ -180,19 +185,30 @@ class HostSocket:
 
 
 def _read_abilities(result: ActionResult) -> Abilities:
-    """Reads the answer to `check`. It ends in `suspend=WORD stopping=WORD`, unless the script is older."""
-    detail, _, word = result.detail.partition("stopping=")
-    stopping = {"yes": True, "no": False}.get(word)
-    detail, _, word = detail.partition("suspend=")
-    detail, no_suspend = detail.rstrip(), _NO_SUSPEND.get(word.strip(), _OLD_SCRIPT)
-    can = Abilities(True, True, stopping=stopping, no_suspend=no_suspend)
-    if result.outcome == "accepted":
-        found = dict(re.findall(r"(\w+)=([^\s/]+)", detail))
-        ports = tuple(found["ports"].split(",")) if "ports" in found else ()
-        return replace(can, wake=True, interface=found.get("interface"), wakeable_ports=ports)
-    if detail.startswith("cannot wake"):
-        return replace(can, wake=False, detail=detail)
-    return Abilities(False, False, detail=result.detail)
+    """Reads the answer to `check`: `NAME=WORD` fields, after the cause if the host cannot wake."""
+    wakes = result.outcome == "accepted"
+    if not wakes and not result.detail.startswith("cannot wake"):
+        return Abilities(False, False, detail=result.detail)
+    said = dict(re.findall(r"(\w+)=([^\s/]+)", result.detail))
+    can = Abilities(
+        power_off=True,
+        reboot=True,
+        wake=wakes,
+        stopping={"yes": True, "no": False}.get(said.get("stopping", "")),
+        no_suspend=_NO_SUSPEND.get(said.get("suspend", ""), OLD_SCRIPT),
+        script_version=_script_version(result.detail),
+    )
+    if not wakes:
+        return replace(can, detail=re.split(" (?:version|suspend)=", result.detail)[0])
+    ports = tuple(said["ports"].split(",")) if "ports" in said else ()
+    return replace(can, interface=said.get("interface"), wakeable_ports=ports)
+
+
+def _script_version(answer: str) -> str:
+    """The script of 0.1.0 names no version, but speaks of a suspend, also when it refuses a `look`."""
+    if named := re.search(r"\bversion=(\S+) suspend=", answer):
+        return named[1]
+    return BEFORE_REPORTING if "suspend" in answer else UNVERSIONED
 
 
 def _read_reply(reply: bytes) -> ActionResult:
@@ -204,7 +220,8 @@ def _read_reply(reply: bytes) -> ActionResult:
         return _unknown(f"the host answered neither ok nor error, but {text!r}")
     if match[1] == "ok":
         return ActionResult(outcome="accepted", detail=match[2])
-    return ActionResult(outcome="refused", detail=match[2] or "the host refused, and gave no cause")
+    cause = match[2] or "the host refused, and gave no cause"
+    return ActionResult(outcome="refused", detail=cause, code=HELD if _HELD_UP.search(cause) else None)
 
 
 def _unknown(cause: str) -> ActionResult:

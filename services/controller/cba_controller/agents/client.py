@@ -1,7 +1,6 @@
 """The HTTP client for the node agents: this project's, and those of the Go project that it replaces."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -13,15 +12,15 @@ from cba_controller.agents.discovery import Agent
 from cba_controller.agents.http import Http, Malformed, Reply, one_line
 from cba_controller.agents.secrets import read_secret
 from cba_controller.model import Denied, PowerError, Refused, Unable
-from cba_shared.models import ActionResult
+from cba_shared.models import HELD, ActionResult, Outcome
+from cba_shared.versions import BEFORE_REPORTING, UNVERSIONED
 
 TOKEN_FIX = "set agentTokenFile to a file that holds the agents' token"
 _Report = TypeVar("_Report", bound=BaseModel)
 _GATEWAY_ERRORS = (502, 504)
 """Statuses from a service mesh's proxy, which may have passed the request on."""
-_UNABLE = (404, 501, 503)
-_HELD_UP = re.compile("inhibit|logged in", re.IGNORECASE)
-"""How systemctl says that a program or a person holds the machine, for now."""
+_NO_SUCH_ROUTE = (404, 501)
+_LONGEST_VERSION = 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,16 +94,22 @@ def read_report(agent: Agent, path: str, reply: Reply, model: type[_Report]) -> 
         raise Malformed(f"{agent} sent a malformed reply to {path} ({cause})") from None
 
 
+def version_of(named: str | None, *, is_ours: bool) -> str:
+    """Returns the version to show for an agent. `is_ours` tells one of 0.1.0 from the Go original's."""
+    return named[:_LONGEST_VERSION] if named else BEFORE_REPORTING if is_ours else UNVERSIONED
+
+
 def _failure(agent: Agent, path: str, reply: Reply) -> PowerError:
     """Turns an error reply into Refused if the agent certainly did nothing, and else into PowerError."""
     try:
         result = ActionResult.model_validate_json(reply.body)
-        detail, unknown = result.detail, result.outcome != "refused"
     except ValidationError:
-        detail, unknown = reply.body.decode(errors="replace"), reply.status in _GATEWAY_ERRORS
-    if reply.status == 404:
-        detail = "install this project's agent, and check its port"
+        outcome: Outcome = "unknown" if reply.status in _GATEWAY_ERRORS else "refused"
+        result = ActionResult(outcome=outcome, detail=reply.body.decode(errors="replace"))
+    detail = "install this project's agent, and check its port" if reply.status == 404 else result.detail
     message = f"{agent} answered {path} with {reply.status_line}: {one_line(detail) or 'see its log'}"
-    if unknown:
+    if result.outcome != "refused":
         return PowerError(message)
-    return Unable(message) if reply.status in _UNABLE and not _HELD_UP.search(detail) else Refused(message)
+    # An agent that names no version sends no code either. Taking its refusal to pass keeps the machine on.
+    lasts = reply.status == 503 and reply.version and result.code != HELD
+    return Unable(message) if lasts or reply.status in _NO_SUCH_ROUTE else Refused(message)

@@ -13,6 +13,7 @@ from yarl import URL
 
 from cba_controller.agents.tls import handshake_failure
 from cba_controller.model import PowerError, Refused
+from cba_shared.versions import VERSION_HEADER
 
 MAX_REPLY_BYTES = 64 * 1024
 
@@ -29,6 +30,8 @@ class Reply(NamedTuple):
     location: str = ""
     date: str = ""
     """The Date header, which shows the sender's clock."""
+    version: str = ""
+    """The version that one of our agents names."""
 
     @property
     def ok(self) -> bool:
@@ -104,11 +107,8 @@ class Http:
                         if truncate:
                             break
                         raise Malformed(f"{who} sent a reply of over {limit // 1024} KiB")
-                return Reply(
-                    response.status,
-                    bytes(body),
-                    *(response.headers.get(name, "") for name in ("Location", "Date")),
-                )
+                told = (response.headers.get(name, "") for name in ("Location", "Date", VERSION_HEADER))
+                return Reply(response.status, bytes(body), *told)
         except aiohttp.ClientConnectorError as error:
             cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
             raise _not_connected(who, url, cause) from None

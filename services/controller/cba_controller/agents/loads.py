@@ -5,7 +5,7 @@ import heapq
 import time
 from collections.abc import Mapping, Set
 
-from cba_controller.agents.client import AgentClient, read_report
+from cba_controller.agents.client import AgentClient, read_report, version_of
 from cba_controller.agents.discovery import AgentPool, is_awake
 from cba_controller.agents.http import Malformed
 from cba_controller.model import Load, Node, PowerError
@@ -55,7 +55,8 @@ class LoadReader:
                 try:
                     reply = await self._client.get(agent, "/load", self._timeout, with_token=False)
                     report = read_report(agent, "/load", reply, LoadReport)
-                    loads[agent.node] = Load(report.load15, report.cpu_count, time.time())
+                    version = version_of(reply.version, is_ours=report.load1 is not None)
+                    loads[agent.node] = Load(report.load15, report.cpu_count, time.time(), version)
                 except Malformed as error:
                     problems[agent.node] = str(error)
                 except PowerError:

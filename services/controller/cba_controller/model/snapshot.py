@@ -33,6 +33,8 @@ class Load(Struct, frozen=True, gc=False):
     load15: float
     cores: int
     read_at: float
+    version: str = ""
+    """That of the metrics agent."""
 
     @property
     def per_core(self) -> float:
@@ -88,6 +90,10 @@ class PowerCapabilities(Struct, frozen=True, gc=False):
     """Why its meter gave no reading the last time."""
     agent_silent: bool = False
     """It is switched off by its power-off agent, which is missing or gives no answer."""
+    agent_version: str = ""
+    script_version: str = ""
+    relay_version: str = ""
+    """Those of the power-off agent, the host's script and the relay on this node. Empty if unknown."""
 
     def watts_saved(self, *, suspended: bool) -> tuple[float | None, bool]:
         """Returns its idle draw less that asleep, if known, and whether both have been measured."""
@@ -105,7 +111,7 @@ class HostState(StrEnum):
     RESUMED = "resumed"
     """It runs, and has resumed since we told it to suspend."""
     CANNOT_TELL = "cannot tell"
-    """It answers but does not know, as with the Go program's agent or an older host script."""
+    """It answers but does not know, as with the Go program's agent or when a question to systemd failed."""
     SILENT = "silent"
     """There is no agent, or it does not answer."""
 

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from ipaddress import ip_address
 
-from cba_controller.agents.client import TOKEN_FIX
+from cba_controller.agents.client import TOKEN_FIX, version_of
 from cba_controller.agents.discovery import Agent
 from cba_controller.agents.http import one_line
 from cba_controller.config.limits import MAX_WATTS
@@ -134,6 +134,10 @@ def resolve(node: Node, profile: Profile, probes: ProbeResults, config: Config) 
         resumes=(report and report.resumes) or 0,
         answers_though_suspended=probes.answers_though_suspended,
         agent_silent=isinstance(profile.off, AgentDriverConfig) and not (probes.report or bad_reply),
+        agent_version=version_of(report.agent_version, is_ours=report.socket_ready is not None)
+        if report
+        else "",
+        script_version=one_line(report.script_version or "") if report else "",
     )
     # A hook may rightly start several machines at once, but a BMC has only one.
     by_bmc = isinstance(on, BoundDriver) and isinstance(on.config, BmcDriverConfig)

@@ -49,6 +49,8 @@ class CapabilityCache:
     def complete(self, resolved: ResolvedNode) -> PowerCapabilities:
         """Adds what depends on the other nodes: the live relays, and conflicts of MACs and targets."""
         capabilities = check_override(resolved, self._nodes_with)
+        if version := self._relays.segments.versions.get(resolved.node.name):
+            capabilities = replace(capabilities, relay_version=version)
         if resolved.route is not None:
             reach = self._relays.segments.reach(resolved.route)
             capabilities = replace(capabilities, relays=reach.live, silent_relays=reach.others)

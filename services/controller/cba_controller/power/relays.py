@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
-from cba_controller.agents.client import AgentClient, read_report
+from cba_controller.agents.client import AgentClient, read_report, version_of
 from cba_controller.agents.discovery import Agent, AgentPool, is_awake
 from cba_controller.config.schema import Config
 from cba_controller.model import Node, NoSender, PowerError
@@ -17,8 +17,6 @@ from cba_shared.models import NetworksReport
 
 TIMEOUT_S = 2
 TRIED_PER_SEND = 3
-_NEW_PER_ROUND = 128
-"""So many relays get their first probe at a time. A few are enough to wake with."""
 TESTED_PER_INSPECTION = 8
 
 
@@ -34,9 +32,7 @@ class Relays:
 
         self.enabled = config.wol_agent.enabled
         self.pool = pool
-        self.probes = ProbeCache[frozenset[str]](
-            on_change, config.mac_discovery_interval, retry=Backoff(0.5, 10)
-        )
+        self.probes = ProbeCache[Relay](on_change, config.mac_discovery_interval, retry=Backoff(0.5, 10))
         self.segments = Segments()
         self.stale = True
         """Whether `segments` must be worked out again."""
@@ -56,20 +52,17 @@ class Relays:
 
     def _describe(self, agent: Agent, resolved: ResolvedNode) -> Relay:
         result = self.probes.result_for(agent.node, (agent, resolved.node.boot_id))
-        segments = (result.value if result else None) or frozenset()
+        said = (result and result.value) or Relay(agent.node, frozenset(), live=False)
         live = is_awake(resolved.node) and result is not None and not result.problem
-        return Relay(agent.node, segments | ({resolved.nics.segment} - {""}), live)
+        return Relay(agent.node, said.segments | ({resolved.nics.segment} - {""}), live, said.version)
 
     def discover(self, nodes: Mapping[str, Node]) -> None:
         """Starts the probes of relays that are due."""
         self.probes.keep_only(nodes)
         self._sends = Counter({name: count for name, count in self._sends.items() if name in nodes})
-        new = 0
         for name, agent in self.pool.running().items():
             if name in nodes and is_awake(nodes[name]):
-                new += (is_new := name not in self.probes.results)
-                if not is_new or new <= _NEW_PER_ROUND:
-                    self.probes.start_if_due(name, (agent, nodes[name].boot_id), partial(self._probe, agent))
+                self.probes.start_if_due(name, (agent, nodes[name].boot_id), partial(self._probe, agent))
 
     async def test(self, sleeper: str, route: PacketRoute, nodes: Mapping[str, Node]) -> str:
         """Probes some of the relays that could wake a node. Returns the cause if all fail, and else ""."""
@@ -123,13 +116,14 @@ class Relays:
         running = self.pool.running()
         return [running[name] for name in names if name in running]
 
-    async def _probe(self, agent: Agent) -> frozenset[str]:
-        """Returns the segments that a relay reports. Raises if it is down, or refuses our token."""
+    async def _probe(self, agent: Agent) -> Relay:
+        """Returns the relay as it describes itself. Raises if it is down, or refuses our token."""
         reply = await self._client.get(agent, "/networks", TIMEOUT_S)
         try:
             report = read_report(agent, "/networks", reply, NetworksReport)
         except PowerError:
-            return frozenset()  # Any reply shows it alive. The Go project's relay sends a 404.
+            report = NetworksReport(broadcasts=[])  # Any reply shows it alive. The Go relay sends a 404.
         if report.token_accepted is False and self._client.tests_token:
             raise self._client.wrong_token(agent)
-        return frozenset(report.broadcasts)
+        version = version_of(reply.version, is_ours=reply.status != 404)
+        return Relay(agent.node, frozenset(report.broadcasts), True, version)

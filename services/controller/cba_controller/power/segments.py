@@ -30,6 +30,7 @@ class Relay(NamedTuple):
     segments: frozenset[str]
     """The broadcast addresses of the segments that it is on. Empty if unknown."""
     live: bool
+    version: str = ""
 
 
 class Reach(NamedTuple):
@@ -45,6 +46,7 @@ class Segments:
 
     def __init__(self, relays: Iterable[Relay] = ()) -> None:
         self._relays = list(relays)
+        self.versions = {relay.node: relay.version for relay in self._relays}
         self._by_segment: defaultdict[str, list[Relay]] = defaultdict(list)
         for relay in self._relays:
             for segment in relay.segments or ("",):

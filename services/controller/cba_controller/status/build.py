@@ -99,7 +99,8 @@ def change_key(status: Status, plan: Plan) -> object:
             for n in status.nodes
         ],
         [(n.ready, n.cordoned, n.could_be_off, n.inexact_marks, n.attention) for n in status.nodes],
-        [n.wiring and replace(n.wiring, measured_watts=None) for n in status.nodes],
+        # The metrics agent's version comes and goes with its load.
+        [n.wiring and replace(n.wiring, measured_watts=None, metrics_version="") for n in status.nodes],
         [
             {key: (v.finding, v.node, v.pod, v.name) for key, v in verdicts.items()}
             for verdicts in (plan.nodes, plan.pods)
@@ -238,4 +239,8 @@ def _wiring(node: Node, snapshot: Snapshot, first_relays: _FirstRelays, now: flo
         cannot_suspend=wiring.cannot_suspend,
         measured_watts=None if wiring.draw == Draw() else wiring.draw,
         meter_problem=wiring.meter_problem,
+        metrics_version=load.version if (load := snapshot.readings.loads.get(node.name)) else "",
+        agent_version=wiring.agent_version,
+        script_version=wiring.script_version,
+        relay_version=wiring.relay_version,
     )

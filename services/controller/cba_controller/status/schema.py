@@ -71,6 +71,11 @@ class PowerStatus(_Record, frozen=True, omit_defaults=True):
     """Why it is powered off, though its sleep mode is `suspend`."""
     measured_watts: Draw | None = None
     meter_problem: str = ""
+    metrics_version: str = ""
+    agent_version: str = ""
+    script_version: str = ""
+    relay_version: str = ""
+    """Those of its metrics agent, power-off agent, host script and relay. Empty if unknown."""
 
 
 class NodeStatus(_Record, frozen=True):

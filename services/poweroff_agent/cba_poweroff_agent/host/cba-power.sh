@@ -5,6 +5,7 @@
 # It needs no program but systemctl, busctl and ethtool.
 set -u
 export LC_ALL=C
+version=0.2.0
 proc=${CBA_PROC_ROOT:-/proc}
 sys=${CBA_SYS_ROOT:-/sys}
 net=$sys/class/net
@@ -242,7 +243,8 @@ case $request in
     look | check)
         mode=add
         if [ "$request" = look ]; then mode=look; fi
-        tail="suspend=$(can_suspend) stopping=$(is_stopping)"
+        # An agent of 0.1.0 takes all that follows "suspend=" for the last two fields.
+        tail="version=$version suspend=$(can_suspend) stopping=$(is_stopping)"
         find_wakeable "$mode" || answer "error cannot wake: $cause $tail"
         answer "ok interface=$interface ports=$wakeable $tail"
         ;;

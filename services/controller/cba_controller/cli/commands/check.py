@@ -123,6 +123,8 @@ def _lines(
 
     `free` are the nodes that nothing keeps on.
     """
+    from cba_controller.status.versions import usual_versions, version_remarks
+
     when = "Once dryRun is false, " if dry_run else ""
     if rows := [_row(name, power[name], bool(problems[name])) for name in power]:
         yield from output.table(["NODE", "PROFILE", "OFF", "ON", "MAC", "SENDER", "RESULT"], rows)
@@ -146,12 +148,19 @@ def _lines(
             f"{when}{'run' if when else 'Run'} `cba check {first} --cycle` while you can reach the machine.",
             "yellow",
         )
+    if usual := usual_versions(power):
+        yield from paragraph(
+            f"Versions: {', '.join(f'{part} {version}' for part, version in usual.items())}."
+        )
     remarks: dict[str, list[str]] = {}
     for name, each in power.items():
-        if each.cannot_suspend:
-            remarks.setdefault(f"powered off, not suspended: {each.cannot_suspend}", []).append(name)
+        said = list(version_remarks(each, usual))
+        if each.cannot_suspend and each.cannot_suspend not in said:
+            said.append(f"powered off, not suspended: {each.cannot_suspend}")
         if each.meter_problem:
-            remarks.setdefault(f"its draw is not measured: {each.meter_problem}", []).append(name)
+            said.append(f"its draw is not measured: {each.meter_problem}")
+        for remark in said:
+            remarks.setdefault(remark, []).append(name)
     for remark, names in remarks.items():
         yield from paragraph(f"{output.name_list(names)}: {remark}", "yellow")
     for note in notes:

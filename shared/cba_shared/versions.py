@@ -1,0 +1,10 @@
+"""How the agents and the host's script tell their versions."""
+
+VERSION_HEADER = "CBA-Version"
+"""Gives the agent's version in each of its replies."""
+BEFORE_REPORTING = "0.1.0"
+"""The version of an agent or a script that answers as ours do, but does not name its version."""
+UNVERSIONED = "unversioned"
+"""Stands for the version of the Go original's agents, and of a script that answers less than ours."""
+RENEW_SCRIPT = "run `cba host-setup | ssh NODE sudo sh`"
+OLD_SCRIPT = f"the host's script is too old to suspend, or to tell whether it is stopping: {RENEW_SCRIPT}"
