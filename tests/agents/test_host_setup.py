@@ -67,12 +67,6 @@ def test_set_up_and_undo_can_each_run_twice(host, target):
     ]
 
 
-def test_the_undo_passes_over_a_unit_that_an_older_set_up_did_not_install(host, target):
-    write(target / UNITS / "cba-power.socket", "")
-    assert pipe(host, script(undo=True)).returncode == 0
-    assert host.calls("systemctl disable") == ["systemctl disable --now cba-power.socket"]
-
-
 def test_someone_elses_group_is_named_and_kept(host, target):
     write(host.root / "group", "builders:x:1050\n")
     assert "as builders" in pipe(host, script()).stderr

@@ -4,6 +4,7 @@ import pytest
 from aiohttp import web
 
 from cba_controller.power.driver import Denied, PowerError, Refused
+from cba_controller.power.drivers.redfish_resources import RedfishReply
 from tests.support.power_bench import a_report, never, soon
 from tests.support.power_emulators import PASSWORD
 
@@ -186,3 +187,12 @@ async def test_a_forbidden_reset_names_the_right_and_works_once_that_is_given(be
     server.replies["/reset"] = (204, "")
     await manager.power_on(node)
     assert len(server.seen("/reset")) == 2
+
+
+def test_only_the_values_that_are_asked_for_must_be_sound():
+    reply = RedfishReply("the BMC", b'{"Serial": "\xff", "Size": 1e999, "Watts": {"Now": 3, "Peak": null}}')
+    assert [reply.find(float, "Watts", key) for key in ("Now", "Peak", "Least")] == [3, None, None]
+    assert reply.find(str, "Absent", "Too") is None
+    for keys in (("Watts", "Now"), ("Watts", "Now", "Deeper"), ("Absent",)):
+        with pytest.raises(Refused, match=f"does not answer as Redfish does .{keys[0]}"):
+            reply.need(str, *keys)

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import re
 
 import pytest
@@ -126,8 +127,9 @@ async def test_a_dry_run_shows_what_it_would_do_and_could_have_saved(browser):
 async def test_hostile_text_stays_text_and_fits_a_phone(browser):
     text = "\"'><img src=x onerror=document.title=1><script>document.title=1</script>" + "W" * 200
     verdict = a_verdict(Reason.POD_HOLDS, text)
+    stored = json.dumps({"version": 1, "phase": Phase.FAILED, "since": 1e300, "failure": text})
     snapshot = cluster_of(
-        a_node(text, state={"phase": Phase.FAILED, "since": 1e300, "failure": text}),
+        a_node(text, annotations={keys.STATE: stored}),
         node_in("constructor"),
         wiring={text: PowerCapabilities(profile=text, macs=(text,), problems=(text,))},
         state=ClusterState(1, replacements=(Replacement(text, "u", "i", Step.JOINING, T0, successor=text),)),

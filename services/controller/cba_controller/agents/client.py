@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
-from yarl import URL
 
 from cba_controller.agents.discovery import Agent
 from cba_controller.agents.http import Http, Malformed, Reply, one_line
@@ -40,39 +39,21 @@ class AgentClient:
             return "", str(error)
 
     def wrong_token(self, agent: Agent) -> Denied:
-        fix = self.token()[1] or TOKEN_FIX
-        return Denied(f"{agent} refuses our token: {fix}")
+        return Denied(f"{agent} refuses our token: {self.token()[1] or TOKEN_FIX}")
 
-    async def get(
+    async def ask(
         self,
         agent: Agent,
         path: str,
         timeout: float,
         *,
+        method: str = "GET",
         with_token: bool = True,
         connect_timeout: float = math.inf,
         query: Mapping[str, str] | None = None,
     ) -> Reply:
-        token = self.token()[0] if with_token else ""
-        return await self._send(agent, "GET", agent.url(path, query), timeout, token, connect_timeout)
-
-    async def act(self, agent: Agent, path: str, query: Mapping[str, str], timeout: float) -> None:
-        """Posts a request to act. It is sent even without a token, as the Go project's agents need none."""
-        reply = await self._send(agent, "POST", agent.url(path, query), timeout, self.token()[0])
-        if reply.status in (401, 403):
-            raise self.wrong_token(agent)
-        if not reply.ok:
-            raise _failure(agent, path, reply)
-
-    async def _send(
-        self,
-        agent: Agent,
-        method: str,
-        url: URL,
-        timeout: float,
-        token: str,
-        connect_timeout: float = math.inf,
-    ) -> Reply:
+        """Makes one request, and returns the reply whatever its status."""
+        url, token = agent.url(path, query), self.token()[0] if with_token else ""
         headers = {"Authorization": f"Bearer {token}"} if token else None
         reply = await self.http.exchange(
             str(agent), method, url, timeout=timeout, connect_timeout=connect_timeout, headers=headers
@@ -80,6 +61,14 @@ class AgentClient:
         if token and not reply.ok:  # The body of an error is shown, and may quote the request.
             return reply._replace(body=reply.body.replace(token.encode(), b"***"))
         return reply
+
+    async def act(self, agent: Agent, path: str, query: Mapping[str, str], timeout: float) -> None:
+        """Posts a request to act. It is sent even without a token, as the Go project's agents need none."""
+        reply = await self.ask(agent, path, timeout, method="POST", query=query)
+        if reply.status in (401, 403):
+            raise self.wrong_token(agent)
+        if not reply.ok:
+            raise _failure(agent, path, reply)
 
 
 def read_report(agent: Agent, path: str, reply: Reply, model: type[_Report]) -> _Report:

@@ -2,7 +2,7 @@
 
 import hashlib
 import ssl
-from functools import cache
+from functools import cache, partial
 
 from cba_controller.config.power import Tls
 from cba_controller.model import Refused
@@ -40,11 +40,8 @@ def handshake_failure(who: str, error: ssl.SSLError | ConnectionResetError) -> R
     if isinstance(error, _PinMismatch):
         return Refused(f"{who} shows a certificate that is not the pinned one, but {error.args[0]}")
     if isinstance(error, ssl.SSLCertVerificationError):
-        fix = (
-            "renew it, or set tls.legacy"
-            if error.verify_code in _TOO_WEAK
-            else "set tls.caFile or tls.fingerprint"
-        )
+        is_weak = error.verify_code in _TOO_WEAK
+        fix = "renew it, or set tls.legacy" if is_weak else "set tls.caFile or tls.fingerprint"
         return Refused(f"{who} shows a certificate that is not trusted ({error.verify_message}): {fix}")
     reason = getattr(error, "reason", None) or "it closed the connection"
     fix = "check that this port speaks HTTPS" if reason in _NOT_TLS else _LEGACY_FIX
@@ -58,9 +55,7 @@ def _with_ca(ca_file: str | None, *, legacy: bool) -> ssl.SSLContext:
     return _allowing_legacy(context) if legacy else context
 
 
-@cache
-def _with_system_cas(*, legacy: bool) -> ssl.SSLContext:
-    return _with_ca(None, legacy=legacy)
+_with_system_cas = cache(partial(_with_ca, None))
 
 
 @cache

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 from cba_controller.agents.http import one_line
@@ -55,11 +54,7 @@ class Aws:
     async def find(self, node: Node) -> Instance:
         """Returns a node's instance. Raises Refused unless exactly one live instance matches."""
         key, value, region = locate(node)
-        region = (
-            region
-            or os.environ.get("AWS_REGION")
-            or await self._in_thread("its region", self._default_region)
-        )
+        region = region or os.getenv("AWS_REGION") or await self._in_thread("its region", _default_region)
         live = await self._live_instances(region, key, value)
         if len(live) != 1:
             listed = f" ({', '.join(each['InstanceId'] for each in live)})" if live else ""
@@ -129,14 +124,12 @@ class Aws:
         Nothing is sent after the monotonic time `send_by`, nor once the caller has stopped waiting.
         """
         send_by = min(send_by, time.monotonic() + CALL_TIMEOUT_S)
-        return await self._in_thread(
-            action, partial(self._call_blocking, action, region, parameters, send_by)
-        )
+        return await self._in_thread(action, self._call_blocking, action, region, parameters, send_by)
 
-    async def _in_thread(self, what: str, blocking: Callable[[], Any]) -> Any:
+    async def _in_thread(self, what: str, blocking: Callable[..., Any], *arguments: object) -> Any:
         try:
             async with asyncio.timeout(CALL_TIMEOUT_S):
-                return await asyncio.get_running_loop().run_in_executor(self._threads, blocking)
+                return await asyncio.get_running_loop().run_in_executor(self._threads, blocking, *arguments)
         except TimeoutError:
             raise PowerError(
                 f"AWS, or the source of its credentials, gave no answer for {what} in {CALL_TIMEOUT_S:g} s"
@@ -164,8 +157,9 @@ class Aws:
 
     def _signed_in_client(self, service: str, region: str, action: str) -> Any:
         """Returns a client whose credentials are current, so that their failure is not blamed on `action`."""
-        from botocore import exceptions, parsers
+        from botocore import exceptions
         from botocore.exceptions import NoCredentialsError, PartialCredentialsError, ProfileNotFound
+        from botocore.parsers import ResponseParserError
 
         try:
             client, credentials = self._client(service, region)
@@ -175,13 +169,7 @@ class Aws:
         except (NoCredentialsError, PartialCredentialsError, ProfileNotFound):
             cause = f"there are no AWS credentials for {action}: give the controller a role or a key"
             raise Denied(cause) from None
-        except (
-            exceptions.BotoCoreError,
-            parsers.ResponseParserError,
-            OSError,
-            RuntimeError,
-            ValueError,
-        ) as error:
+        except (exceptions.BotoCoreError, ResponseParserError, OSError, RuntimeError, ValueError) as error:
             raise PowerError(f"the AWS credentials cannot be obtained: {one_line(str(error))}") from None
         return client
 
@@ -204,17 +192,18 @@ class Aws:
                 self._clients[service, region] = session.client(service), credentials
             return self._clients[service, region]
 
-    def _default_region(self) -> str:
-        import boto3
-        from botocore.exceptions import BotoCoreError
 
-        try:
-            region = boto3.Session().region_name
-        except BotoCoreError as error:
-            raise Refused(f"the AWS settings cannot be read: {error}") from None
-        if not region:
-            raise Refused("neither its provider ID nor its name gives a region: set AWS_REGION")
-        return region
+def _default_region() -> str:
+    import boto3
+    from botocore.exceptions import BotoCoreError
+
+    try:
+        region = boto3.Session().region_name
+    except BotoCoreError as error:
+        raise Refused(f"the AWS settings cannot be read: {error}") from None
+    if not region:
+        raise Refused("neither its provider ID nor its name gives a region: set AWS_REGION")
+    return region
 
 
 def _error_details(error: Any) -> tuple[int, str, str]:

@@ -72,11 +72,10 @@ class Notifier:
                 told = self._stored.get(receiver.id, ())
                 self._outboxes[receiver.id] = Outbox(told, self._settings.max_per_hour)
             outbox = self._outboxes[receiver.id]
-            if receiver.id not in self._sending and (
-                message := outbox.next_message(
-                    due, troubles.ends(outbox.told - found.keys(), snapshot, plan), now
-                )
-            ):
+            if receiver.id in self._sending:
+                continue
+            ends = troubles.ends(outbox.told - found.keys(), snapshot, plan)
+            if message := outbox.next_message(due, ends, now):
                 self._sending[receiver.id] = asyncio.create_task(self._deliver(receiver, *message))
         await self._store()
 

@@ -47,15 +47,12 @@ class Receiver:
 def receivers(settings: Notifications) -> tuple[list[Receiver], list[Delivery]]:
     """Returns the receivers, and what is wrong with `urlsFile`. That is read afresh each time."""
     named = {f"notifications.urls[{n}]": url.get_secret_value() for n, url in enumerate(settings.urls)}
-    problems = []
+    lines, problems = [], []
     try:
         lines = Path(settings.urls_file).read_text("utf-8-sig").splitlines() if settings.urls_file else []
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or "it is not UTF-8 text"
-        lines, problems = (
-            [],
-            [Delivery("notifications.urlsFile", f"{settings.urls_file} cannot be read: {cause}")],
-        )
+        problems.append(Delivery("notifications.urlsFile", f"{settings.urls_file} cannot be read: {cause}"))
     for number, line in enumerate(map(str.strip, lines), 1):
         if line and not line.startswith("#"):
             named[f"notifications.urlsFile, line {number}"] = line

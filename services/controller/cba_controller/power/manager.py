@@ -1,6 +1,7 @@
 """Switches machines off and on, each by the methods of its power profile."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Set
 from contextlib import suppress
@@ -79,13 +80,15 @@ class PowerManager:
         self._power_checks: ProbeCache[None] = probes(retry=Backoff(2, 60))
         self._reboot_checks: ProbeCache[None] = probes(retry=Backoff(2, 60))
         self._sleeper_checks: ProbeCache[bool] = probes(retry=Backoff(1, 1), refresh=1)
+        self._node_probes = (self._reports, self._power_checks, self._reboot_checks, self._sleeper_checks)
         self._last_reports: dict[tuple[str, str], MacReport] = {}
-        self._mac_query = {"arm": "false"} if config.dry_run else None
         self._token_problem = ""
         self._clocks = AgentClocks()
         self._http = Http()
         self._profiles = Profiles(config, self._http)
         self._client = AgentClient(self._http, config.agent_token_file, tests_token=tests_token)
+        timeout, query = config.shutdown_manager.timeout_seconds, {"arm": "false"} if config.dry_run else None
+        self._ask_mac = partial(self._client.ask, path="/mac", timeout=timeout, query=query)
         loads = config.load_average_strategy
         self._loads = LoadReader(self._client, pool("metrics agent", loads), loads.timeout_seconds)
         self._relays = Relays(config, self._client, pool("relay", config.wol_agent), on_change)
@@ -114,7 +117,7 @@ class PowerManager:
         nodes, earlier = self._nodes(), self._in_flight()
         self._read_token()
         self._last_reports = {key: report for key, report in self._last_reports.items() if key[0] in nodes}
-        for probes in (self._reports, self._power_checks, self._reboot_checks, self._sleeper_checks):
+        for probes in self._node_probes:
             probes.keep_only(nodes)
         if self._relays.enabled:
             self._relays.discover(nodes)
@@ -231,12 +234,9 @@ class PowerManager:
         """Asks the node's agent whether its host is shutting down, or has resumed."""
         if (agent := self._agents.running().get(node.name)) is None:
             return HostState.SILENT
-        timeout = self._config.shutdown_manager.timeout_seconds
-        connect = _SLEEPER_CONNECT_S if evidence.is_suspended(node) else timeout
+        connect = _SLEEPER_CONNECT_S if evidence.is_suspended(node) else math.inf
         try:
-            reply = await self._client.get(
-                agent, "/mac", timeout, connect_timeout=connect, query=self._mac_query
-            )
+            reply = await self._ask_mac(agent, connect_timeout=connect)
         except PowerError:
             return HostState.SILENT
         with suppress(PowerError):
@@ -265,9 +265,8 @@ class PowerManager:
         self, resolved: ResolvedNode, method: BoundDriver, call_name: DriverCall, not_after: float
     ) -> None:
         """Calls the driver, unless its request could reach another machine."""
-        key, ids = (
-            ("reboot", resolved.reboot_ids) if call_name == "reboot" else ("powerOff", resolved.off_ids)
-        )
+        key = "reboot" if call_name == "reboot" else "powerOff"
+        ids = resolved.reboot_ids if key == "reboot" else resolved.off_ids
         conflict = self._cache.target_conflict(resolved, ids)
         if problem := conflict or cannot_target(method, key, resolved.to_stop, resolved.nics):
             raise Refused(problem)
@@ -298,8 +297,7 @@ class PowerManager:
         agent = self._agents.running().get(node.name)
         if agent is None:
             raise Refused("its power-off agent has just stopped")
-        timeout = self._config.shutdown_manager.timeout_seconds
-        reply = await self._client.get(agent, "/mac", timeout, query=self._mac_query)
+        reply = await self._ask_mac(agent)
         report = read_report(agent, "/mac", reply, MacReport)
         self._clocks.note(node.name, reply.date)
         if not self._client.tests_token:
@@ -320,9 +318,7 @@ class PowerManager:
         profile = self._profiles.matching(node.labels)
         agent = self._agents.running().get(node.name)
         subject = (id(profile), node.boot_id)
-        sleeper_check = _may_resume_unseen(node) and self._sleeper_checks.result_for(
-            node.name, node.marks.off_since
-        )
+        sleeper_check = self._sleeper_checks.result_for(node.name, node.marks.off_since)
         draw, meter_problem = self._meters.known(node)
         probes = ProbeResults(
             agent=agent,
@@ -332,7 +328,7 @@ class PowerManager:
             power_check=self._power_checks.result_for(node.name, subject),
             reboot_check=self._reboot_checks.result_for(node.name, subject),
             token_problem=self._token_problem,
-            answers_though_suspended=bool(sleeper_check and sleeper_check.value),
+            answers_though_suspended=bool(sleeper_check and sleeper_check.value and _may_resume_unseen(node)),
             draw=draw,
             meter_problem=meter_problem,
         )
@@ -354,13 +350,7 @@ class PowerManager:
         self._on_change()
 
     def _in_flight(self) -> set[asyncio.Task[None]]:
-        caches = (
-            self._reports,
-            self._power_checks,
-            self._reboot_checks,
-            self._sleeper_checks,
-            self._relays.probes,
-        )
+        caches: tuple[ProbeCache[Any], ...] = (*self._node_probes, self._relays.probes)
         return {task for probes in caches for task in probes.in_flight.values()}
 
 

@@ -50,10 +50,9 @@ class Metered(NamedTuple):
     @property
     def outlet(self) -> Hashable:
         """A key that is equal for nodes whose meter would give the very same reading."""
-        config, machine = self.meter.config, self.machine
-        return id(config), config.target_for(machine.name) or (
-            machine if config.uses() - {"secret"} else None
-        )
+        config = self.meter.config
+        by_placeholders = self.machine if config.uses() - {"secret"} else None
+        return id(config), config.target_for(self.machine.name) or by_placeholders
 
 
 @dataclass(slots=True)
@@ -74,12 +73,11 @@ class _Record:
             # What an earlier controller learned outweighs one odd reading, and gives way to three.
             earlier = getattr(self.draw, state)
             self.samples[state] = deque([] if earlier is None else [earlier] * 2, _SAMPLES_KEPT)
-        samples = self.samples[state]
-        samples.append(watts)
-        lightest = min(statistics.median(samples), self.draw.lightest or MAX_WATTS)
-        self.draw = replace(
-            self.draw, **{state: round(lightest if state == "lightest" else statistics.median(samples), 1)}
-        )
+        self.samples[state].append(watts)
+        usual = statistics.median(self.samples[state])
+        if state == "lightest":
+            usual = min(usual, self.draw.lightest or MAX_WATTS)
+        self.draw = replace(self.draw, **{state: round(usual, 1)})
 
 
 class Meters:
@@ -125,9 +123,9 @@ class Meters:
 
     def _record_of(self, node: Node) -> _Record:
         record = self._records.get(node.name)
-        return (
-            record if record and record.uid == node.uid else _Record(node.uid, Draw.stored(node.annotations))
-        )
+        if record and record.uid == node.uid:
+            return record
+        return _Record(node.uid, Draw.stored(node.annotations))
 
     async def _read(self, each: Metered, current: Callable[[str], Metered | None]) -> None:
         name, record = each.node.name, self._records[each.node.name]
@@ -136,10 +134,7 @@ class Meters:
             if name in self._acting or _mark(current(name)) != record.seen:
                 return None
             try:
-                watts = _checked(
-                    await each.meter.call("read_watts", each.machine),
-                    is_on=each.state in ("idle", "lightest"),
-                )
+                watts = _checked(await each.meter.call("read_watts", each.machine), each.state)
             except PowerError as error:
                 record.failures += 1
                 record.rounds_to_skip = int(Backoff(1, _LONGEST_PAUSE + 1).after(record.failures)) - 1
@@ -160,9 +155,9 @@ def _mark(each: Metered | None) -> Hashable:
     return each and (each.state, each.node.state.since)
 
 
-def _checked(watts: object, *, is_on: bool) -> float:
+def _checked(watts: object, state: _State | None) -> float:
     if not isinstance(watts, int | float) or not 0 <= watts <= MAX_WATTS:
         raise Refused(f"its meter gives no number of watts between 0 and {MAX_WATTS:,}")
-    if is_on and watts == 0:
+    if state in ("idle", "lightest") and watts == 0:
         raise Refused("its meter reads 0 W while it runs: check that the meter is this machine's")
     return watts

@@ -118,7 +118,7 @@ class Relays:
 
     async def _probe(self, agent: Agent) -> Relay:
         """Returns the relay as it describes itself. Raises if it is down, or refuses our token."""
-        reply = await self._client.get(agent, "/networks", TIMEOUT_S)
+        reply = await self._client.ask(agent, "/networks", TIMEOUT_S)
         try:
             report = read_report(agent, "/networks", reply, NetworksReport)
         except PowerError:

@@ -25,20 +25,15 @@ def caveats(status: Status) -> Iterator[Banner]:
 
 def banners(status: Status) -> Iterator[Banner]:
     """Yields all banners, the most urgent first."""
-    for entry in status.roll.in_progress:
-        if entry.halted:
-            yield Banner("Replacement halted", "bad", entry.detail)
-            break
+    if halted := next((entry for entry in status.roll.in_progress if entry.halted), None):
+        yield Banner("Replacement halted", "bad", halted.detail)
     yield from caveats(status)
     if status.ceilings:
         over = any(each.on > each.nodes for each in status.ceilings)
         yield Banner("Ceiling", "warn" if over else "quiet", " ".join(map(ceiling_note, status.ceilings)))
     if status.trimmed:
-        yield Banner(
-            "Shortened",
-            "quiet",
-            "some details were cut to fit a ConfigMap; the leader's own port has them all",
-        )
+        note = "some details were cut to fit a ConfigMap; the leader's own port has them all"
+        yield Banner("Shortened", "quiet", note)
 
 
 def ceiling_note(ceiling: CeilingStatus) -> str:

@@ -1,7 +1,7 @@
 """Turns the ledger into the figures of one month, or of the latest days, as people and programs get them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
@@ -25,24 +25,16 @@ class Bill(Struct, frozen=True, rename="camel"):
 
 
 def figures(saved: Saved, *, date: str = "", node: str = "") -> Figures:
+    measured = saved.measured_kwh or 0
+    return Figures(saved.hours, saved.kwh, saved.money, saved.kg_co2, measured, _basis(saved), date, node)
+
+
+def _basis(saved: Saved) -> str:
     if saved.kwh is None:
-        basis = ""
-    elif saved.measured_kwh is None:
-        basis = "estimated"
-    else:
-        basis = (
-            "measured" if math.isclose(saved.measured_kwh, saved.kwh, rel_tol=0.001) else "partly measured"
-        )
-    return Figures(
-        saved.hours,
-        saved.kwh,
-        saved.money,
-        saved.kg_co2,
-        saved.measured_kwh or 0,
-        basis,
-        date=date,
-        node=node,
-    )
+        return ""
+    if saved.measured_kwh is None:
+        return "estimated"
+    return "measured" if math.isclose(saved.measured_kwh, saved.kwh, rel_tol=0.001) else "partly measured"
 
 
 def latest_days(ledger: Ledger) -> tuple[Figures, ...]:
@@ -62,30 +54,26 @@ def bill(ledger: Ledger, month: str, until: float) -> Bill:
         figures(total),
         [figures(saved, date=day) for day, saved in days.items()],
         [figures(nodes[name], node=name) for name in sorted(nodes)],
-        _notes(ledger, list(days.values()), nodes.values(), currencies),
+        list(_notes(ledger, days.values(), nodes.values(), currencies)),
     )
 
 
-def _notes(ledger: Ledger, days: list[Saved], nodes: Iterable[Saved], currencies: list[str]) -> list[str]:
+def _notes(
+    ledger: Ledger, days: Collection[Saved], nodes: Collection[Saved], currencies: list[str]
+) -> Iterator[str]:
     """Says what the figures leave out."""
     if not days:
         kept = f" The days on record are {min(ledger.days)} to {max(ledger.days)}." if ledger.days else ""
-        return [f"No machine is on record as off in this month.{kept}"]
-    nodes, with_kwh = list(nodes), [day for day in days if day.kwh is not None]
-    notes = [
-        (not nodes, "This month is no longer kept by node."),
-        (
-            not with_kwh or any(node.kwh is None for node in nodes),
-            "Machines whose watts are unknown count in hours only: give them a meter, or set idleWatts.",
-        ),
-        (
-            any(day.money is None for day in with_kwh),
-            "Money is counted only from when energy.pricePerKwh is set.",
-        ),
-        (
-            any(day.kg_co2 is None for day in with_kwh),
-            "CO2 is counted only from when energy.gramsCo2PerKwh is set.",
-        ),
-        (len(currencies) > 1, "energy.currency changed in this month, so its sums mix currencies."),
-    ]
-    return [text for applies, text in notes if applies]
+        yield f"No machine is on record as off in this month.{kept}"
+        return
+    with_kwh = [day for day in days if day.kwh is not None]
+    if not nodes:
+        yield "This month is no longer kept by node."
+    if not with_kwh or any(node.kwh is None for node in nodes):
+        yield "Machines whose watts are unknown count in hours only: give them a meter, or set idleWatts."
+    if any(day.money is None for day in with_kwh):
+        yield "Money is counted only from when energy.pricePerKwh is set."
+    if any(day.kg_co2 is None for day in with_kwh):
+        yield "CO2 is counted only from when energy.gramsCo2PerKwh is set."
+    if len(currencies) > 1:
+        yield "energy.currency changed in this month, so its sums mix currencies."

@@ -85,20 +85,11 @@ def build(
 def change_key(status: Status, plan: Plan) -> object:
     """Returns a value that changes when there is news to publish. Loads, hours and times are no news."""
     return (
-        (
-            bool(status.stale),
-            status.released,
-            status.ceilings,
-            status.config_changed,
-            status.left_over,
-            status.events[-1:],
-        ),
+        (bool(status.stale), status.released, status.ceilings, status.config_changed, status.left_over),
+        status.events[-1:],
         [(e.node, e.step, e.since, e.successor, e.halted) for e in status.roll.in_progress],
-        [
-            (n.name, n.state, n.since, n.managed, n.hold, n.hold_id, n.hold_reason, n.failure)
-            for n in status.nodes
-        ],
-        [(n.ready, n.cordoned, n.could_be_off, n.inexact_marks, n.attention) for n in status.nodes],
+        [(n.name, n.state, n.since, n.managed, n.ready, n.cordoned, n.could_be_off) for n in status.nodes],
+        [(n.hold, n.hold_id, n.hold_reason, n.failure, n.inexact_marks, n.attention) for n in status.nodes],
         # The metrics agent's version comes and goes with its load.
         [n.wiring and replace(n.wiring, measured_watts=None, metrics_version="") for n in status.nodes],
         [

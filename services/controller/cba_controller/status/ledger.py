@@ -157,12 +157,7 @@ class Ledger(Struct, frozen=True):
 
     def encode(self) -> bytes:
         """Returns the JSON, with fewer digits where there are most figures."""
-        nodes = {
-            month: {
-                name: [v and float(f"{v:.{_DIGITS_STORED}g}") for v in astuple(s)] for name, s in of.items()
-            }
-            for month, of in self.nodes.items()
-        }
+        nodes = {month: {name: _rounded(of[name]) for name in of} for month, of in self.nodes.items()}
         return msgspec.json.encode(msgspec.structs.asdict(self) | {"nodes": nodes})
 
     def with_sleeps(self, sleeps: Iterable[Sleep], energy: Energy) -> "Ledger":
@@ -188,6 +183,10 @@ class Ledger(Struct, frozen=True):
             currencies={day: currencies[day] for day in kept if day in currencies},
             nodes=dict(_latest_months(nodes)),
         )
+
+
+def _rounded(saved: Saved) -> list[float | None]:
+    return [figure and float(f"{figure:.{_DIGITS_STORED}g}") for figure in astuple(saved)]
 
 
 def _unpriced_sum(sleeps: Sequence[Sleep]) -> Saved:

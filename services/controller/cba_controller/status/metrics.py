@@ -2,7 +2,8 @@
 
 from collections import Counter as Tally
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from prometheus_client import (
     CollectorRegistry,
@@ -21,7 +22,7 @@ from cba_controller.lifecycle.orders import is_failure_acknowledged
 from cba_controller.lifecycle.phase import is_asleep_on_purpose, wait_of
 from cba_controller.lifecycle.scope import has_managed_label
 from cba_controller.lifecycle.waits import wait_began
-from cba_controller.model import EventReason, Plan, Snapshot, Step, Wait
+from cba_controller.model import EventReason, Memory, Plan, Snapshot, Step, Wait
 from cba_controller.status.build import roll_of
 from cba_controller.status.ledger import HOUR
 from cba_controller.status.schema import PowerState, Savings
@@ -41,44 +42,19 @@ _COUNTED = {
 }
 
 
-class _Derived(NamedTuple):
-    help: str
-    labels: tuple[str, ...] = ()
+def _family(name: str, text: str, series: Mapping[Any, float] | float | None, *labels: str) -> Metric:
+    """Returns a metric with one value, with none, or with one for each value of its labels."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(name, text, labels=labels)
+    for key, value in series.items() if isinstance(series, Mapping) else [((), series)]:
+        if value is not None:
+            family.add_metric((key,) if isinstance(key, str) else key, value)
+    return family
 
 
-_DERIVED = {
-    "cba_powered_off_nodes": _Derived("1 while the node is asleep on purpose, else 0.", ("node",)),
-    "cba_node_wake_failed": _Derived("1 from a failed wake until it is back or acknowledged.", ("node",)),
-    "cba_node_set_aside": _Derived(
-        "1 while it is failed: it did not wake, or hung in a shutdown.", ("node",)
-    ),
-    "cba_node_drain_start_time_seconds": _Derived("When the drain under way began, in Unix time.", ("node",)),
-    "cba_nodes": _Derived("Nodes, by power state and the reason for it.", ("state", "reason")),
-    "cba_pending_pods": _Derived("Pods that the scheduler cannot place, by reason.", ("reason",)),
-    "cba_cluster_load": _Derived("The aggregate load per core."),
-    "cba_ceiling_nodes": _Derived("The most nodes that a ceiling in force allows on.", ("ceiling",)),
-    "cba_ceiling_nodes_on": _Derived("The nodes that count towards it.", ("ceiling",)),
-    "cba_released": _Derived("1 while `cba release` is in force."),
-    "cba_roll_halted": _Derived("1 while replacement is halted for want of a successor."),
-    "cba_replacements_in_progress": _Derived("Nodes that are being replaced."),
-    "cba_replacements_queued": _Derived("Nodes that wait to be replaced."),
-    "cba_machine_off_seconds_total": _Derived("Time that machines have spent off, across restarts."),
-    "cba_machine_could_be_off_seconds_total": _Derived("Time that they could have spent off, in dry runs."),
-    "cba_estimated_energy_saved_joules_total": _Derived("Time off times idle watts less those asleep."),
-    "cba_measured_energy_saved_joules_total": _Derived("The part of that which rests on meters alone."),
-}
-
-_Series = Mapping[tuple[str, ...], float]
-
-
-def _single(value: float | None) -> _Series:
-    return {} if value is None else {(): value}
-
-
-def _about_nodes(snapshot: Snapshot, plan: Plan, config: Config, now: float) -> dict[str, _Series]:
-    asleep: dict[tuple[str, ...], float] = {}
-    wake_failed, set_aside, draining = dict(asleep), dict(asleep), dict(asleep)
-    kinds: Tally[tuple[str, ...]] = Tally()
+def _about_nodes(snapshot: Snapshot, plan: Plan, config: Config, now: float) -> Iterator[Metric]:
+    asleep, wake_failed, set_aside, draining = {}, {}, {}, {}
+    kinds: Tally[tuple[str, str]] = Tally()
     for name, node in snapshot.nodes.items():
         state, since = state_of(node)
         verdict = plan.nodes.get(name)
@@ -86,70 +62,62 @@ def _about_nodes(snapshot: Snapshot, plan: Plan, config: Config, now: float) -> 
         failed = state in (PowerState.FAILED, PowerState.WAKING)
         on_purpose = is_asleep_on_purpose(node) or (failed and is_failure_acknowledged(node, config, now))
         if on_purpose or has_managed_label(node, config):
-            asleep[name,] = on_purpose
+            asleep[name] = on_purpose
         if failed and not on_purpose and node.history.wakes is False:
-            wake_failed[name,] = 1
+            wake_failed[name] = 1
         if state is PowerState.FAILED and not on_purpose:
-            set_aside[name,] = 1
+            set_aside[name] = 1
         if state is PowerState.DRAINING:
-            draining[name,] = since
-    for entry in snapshot.state.replacements:
-        if entry.step is Step.DRAINING:
-            draining[entry.node,] = entry.since
-    for (name,), began in list(draining.items()):
+            draining[name] = since
+    draining |= {each.node: each.since for each in snapshot.state.replacements if each.step is Step.DRAINING}
+    for name, began in list(draining.items()):
         # The waits before the first eviction have limits of their own.
         if drained := snapshot.nodes.get(name):
-            draining[name,] = max(began, wait_began(drained))
+            draining[name] = max(began, wait_began(drained))
             if wait_of(drained) in (Wait.WORK, Wait.ROOM):
-                del draining[name,]
-    return {
-        "cba_powered_off_nodes": asleep,
-        "cba_node_wake_failed": wake_failed,
-        "cba_node_set_aside": set_aside,
-        "cba_node_drain_start_time_seconds": draining,
-        "cba_nodes": kinds,
-    }
+                del draining[name]
+    for name, text, series in (
+        ("cba_powered_off_nodes", "1 while the node is asleep on purpose, else 0.", asleep),
+        ("cba_node_wake_failed", "1 from a failed wake until it is back or acknowledged.", wake_failed),
+        ("cba_node_set_aside", "1 while it is failed: it did not wake, or hung in a shutdown.", set_aside),
+        ("cba_node_drain_start_time_seconds", "When the drain under way began, in Unix time.", draining),
+    ):
+        yield _family(name, text, series, "node")
+    yield _family("cba_nodes", "Nodes, by power state and the reason for it.", kinds, "state", "reason")
 
 
-def _about_cluster(snapshot: Snapshot, plan: Plan) -> dict[str, _Series]:
-    roll = roll_of(snapshot, plan)
-    return {
-        "cba_pending_pods": Tally((verdict.reason.value,) for verdict in plan.pods.values()),
-        "cba_cluster_load": _single(plan.cluster_load),
-        "cba_ceiling_nodes": {(ceiling.name.strip("`"),): ceiling.nodes for ceiling in plan.ceilings},
-        "cba_ceiling_nodes_on": {(ceiling.name.strip("`"),): ceiling.on for ceiling in plan.ceilings},
-        "cba_released": _single(snapshot.state.released),
-        "cba_roll_halted": _single(roll.halted),
-        "cba_replacements_in_progress": _single(len(roll.in_progress)),
-        "cba_replacements_queued": _single(len(roll.queue)),
-    }
+def _about_cluster(snapshot: Snapshot, plan: Plan) -> Iterator[Metric]:
+    roll, pending = roll_of(snapshot, plan), Tally(verdict.reason.value for verdict in plan.pods.values())
+    most = {ceiling.name.strip("`"): ceiling.nodes for ceiling in plan.ceilings}
+    on = {ceiling.name.strip("`"): ceiling.on for ceiling in plan.ceilings}
+    yield _family("cba_pending_pods", "Pods that the scheduler cannot place, by reason.", pending, "reason")
+    yield _family("cba_cluster_load", "The aggregate load per core.", plan.cluster_load)
+    yield _family("cba_ceiling_nodes", "The most nodes that a ceiling in force allows on.", most, "ceiling")
+    yield _family("cba_ceiling_nodes_on", "The nodes that count towards it.", on, "ceiling")
+    yield _family("cba_released", "1 while `cba release` is in force.", snapshot.state.released)
+    yield _family("cba_roll_halted", "1 while replacement is halted for want of a successor.", roll.halted)
+    yield _family("cba_replacements_in_progress", "Nodes that are being replaced.", len(roll.in_progress))
+    yield _family("cba_replacements_queued", "Nodes that wait to be replaced.", len(roll.queue))
 
 
-def _about_savings(savings: Savings) -> dict[str, _Series]:
-    kwh = savings.estimated_kwh
-    return {
-        "cba_machine_off_seconds_total": _single(savings.machine_hours * HOUR),
-        "cba_machine_could_be_off_seconds_total": _single(savings.could_be_off_hours * HOUR),
-        "cba_estimated_energy_saved_joules_total": _single(None if kwh is None else kwh * _JOULES_PER_KWH),
-        "cba_measured_energy_saved_joules_total": _single(savings.measured_kwh * _JOULES_PER_KWH),
-    }
+def _about_savings(savings: Savings) -> Iterator[Metric]:
+    off, dry = savings.machine_hours * HOUR, savings.could_be_off_hours * HOUR
+    saved, measured = (kwh and kwh * _JOULES_PER_KWH for kwh in (savings.estimated_kwh, savings.measured_kwh))
+    for name, text, value in (
+        ("cba_machine_off_seconds_total", "Time that machines have spent off, across restarts.", off),
+        ("cba_machine_could_be_off_seconds_total", "Time that they could have spent off, in dry runs.", dry),
+        ("cba_estimated_energy_saved_joules_total", "Time off times idle watts less those asleep.", saved),
+        ("cba_measured_energy_saved_joules_total", "The part of that which rests on meters alone.", measured),
+    ):
+        yield _family(name, text, value)
 
 
-def _families(values: Mapping[str, _Series]) -> Iterator[Metric]:
-    for name, series in values.items():
-        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-        family = kind(name, _DERIVED[name].help, labels=_DERIVED[name].labels)
-        for labels, value in series.items():
-            family.add_metric(labels, value)
-        yield family
-
-
+@dataclass(frozen=True)
 class _Scrape(Collector):
-    def __init__(self, own: Collector, derived: Mapping[str, _Series]) -> None:
-        self._own, self._derived = own, derived
+    families: list[Metric]
 
     def collect(self) -> Iterable[Metric]:
-        return [*self._own.collect(), *_families(self._derived)]
+        return self.families
 
 
 class Metrics:
@@ -187,15 +155,17 @@ class Metrics:
             self._counters[what].inc()
 
     def render(self, view: tuple[Snapshot, Plan] | None, savings: Savings | None, now: float) -> bytes:
-        derived: dict[str, _Series] = {}
+        families = list(self.registry.collect())
         if view:
-            derived |= _about_nodes(*view, self._config, now) | _about_cluster(*view)
+            families += [*_about_nodes(*view, self._config, now), *_about_cluster(*view)]
         if savings:
-            derived |= _about_savings(savings)
-        return generate_latest(_Scrape(self.registry, derived))
+            families += _about_savings(savings)
+        return generate_latest(_Scrape(families))
 
 
 def names() -> set[str]:
     """Returns every sample name that a scrape can hold."""
-    own = Metrics(Config()).registry.collect()
-    return {sample.name for family in own for sample in family.samples} | set(_DERIVED)
+    view = Snapshot(), Plan(Memory(0))
+    derived = [*_about_nodes(*view, Config(), 0), *_about_cluster(*view), *_about_savings(Savings())]
+    own = {sample.name for family in Metrics(Config()).registry.collect() for sample in family.samples}
+    return own | {f"{each.name}_total" if each.type == "counter" else each.name for each in derived}

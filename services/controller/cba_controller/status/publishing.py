@@ -75,8 +75,7 @@ class Publisher:
     async def _step(self) -> float:
         """Publishes the status if that is due, and returns how long to wait before looking again."""
         if self._stored is None:
-            self._stored, self._change_key = await fetch_status(self._api), None
-            self._seen = None
+            self._stored, self._change_key, self._seen = await fetch_status(self._api), None, None
         if not self._loaded:
             if cause := self._stored.unreadable_ledger:
                 log.warning("the savings by day are lost, and are estimated from the totals", cause=cause)
@@ -90,24 +89,16 @@ class Publisher:
             self._warn_once("this dry run does not publish its status", obstacle)
             self._stored = None
             return max(RETRY_SECONDS, write_gap(len(status.nodes)))
-        if (
-            news == self._change_key
-            and abs(self._tracker.clock() - self._written_at) < REFRESH_SECONDS - RETRY_SECONDS
-        ):
+        is_recent = abs(self._tracker.clock() - self._written_at) < REFRESH_SECONDS - RETRY_SECONDS
+        if news == self._change_key and is_recent:
             self._seen = current
             return LOOK_SECONDS
         if self._stored.unreadable:
             self._warn_once("the stored status is replaced, and savings start again", self._stored.unreadable)
         began = time.monotonic()
-        self._stored = StoredStatus(
-            await write_status(self._api, status, self._stored.version, current.ledger)
-        )
-        self._seen, self._change_key, self._written_at, self._warned = (
-            current,
-            news,
-            self._tracker.clock(),
-            "",
-        )
+        version = await write_status(self._api, status, self._stored.version, current.ledger)
+        self._stored, self._seen, self._change_key = StoredStatus(version), current, news
+        self._written_at, self._warned = self._tracker.clock(), ""
         return write_gap(len(status.nodes)) - (time.monotonic() - began)
 
     def _obstacle(self, stored: StoredStatus, ours: Status) -> str:

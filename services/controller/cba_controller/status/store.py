@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cba_controller.kube.client import Api, read_answer
-from cba_controller.kube.decode.wire import Wire, parse
+from cba_controller.kube.decode.wire import Identity, Wire, parse
 from cba_controller.kube.resources import CONFIG_MAPS, STATUS_NAME
 from cba_controller.model import ClusterError
 from cba_controller.status.ledger import Ledger
@@ -23,6 +23,7 @@ MOST_PLAIN_BYTES = 64_000
 MOST_BYTES = 1_000_000
 """A little under the API server's limit of 1 MiB."""
 PODS_KEPT = 500
+_LABELS = {"app.kubernetes.io/part-of": "cluster-bare-autoscaler"}
 _DAMAGE = (ValueError, OSError, EOFError, zlib.error)
 
 
@@ -36,12 +37,8 @@ class StoredStatus(NamedTuple):
     unreadable_ledger: str = ""
 
 
-class _Metadata(Wire, frozen=True):
-    resource_version: str
-
-
 class _Written(Wire, frozen=True):
-    metadata: _Metadata
+    metadata: Identity
 
 
 class _ConfigMap(_Written, frozen=True):
@@ -78,20 +75,18 @@ def _ever_smaller(status: Status) -> Iterator[Status]:
 def pack(status: Status, ledger: Ledger | None = None) -> dict[str, dict[str, str]]:
     """Returns the ConfigMap's `data` and `binaryData`. The status is trimmed to fit, and the ledger never."""
     files = {LEDGER_KEY: _zipped(ledger.encode())} if ledger else {}
-    room, plain = MOST_BYTES - len(files.get(LEDGER_KEY, b"")), {}
+    room, content = MOST_BYTES - len(files.get(LEDGER_KEY, b"")), {}
     for candidate in _ever_smaller(status):
         text = candidate.encode()
         if len(text) <= MOST_PLAIN_BYTES:
-            plain[PLAIN_KEY] = text.decode()
+            content["data"] = {PLAIN_KEY: text.decode()}
             break
         if len(zipped := _zipped(text)) <= room:
             files[GZIP_KEY] = zipped
             break
-    parts = {
-        "data": plain,
-        "binaryData": {key: base64.b64encode(file).decode() for key, file in files.items()},
-    }
-    return {field: content for field, content in parts.items() if content}
+    if files:
+        content["binaryData"] = {key: base64.b64encode(file).decode() for key, file in files.items()}
+    return content
 
 
 def _zipped(text: bytes) -> bytes:
@@ -106,10 +101,8 @@ def _unpack(body: bytes) -> StoredStatus:
         status = Status.decode(text) if text else None
     except _DAMAGE as error:
         return StoredStatus(version, unreadable=f"ConfigMap {STATUS_NAME} cannot be read: {error}")
-    if LEDGER_KEY not in files:
-        return StoredStatus(version, status)
     try:
-        ledger = Ledger.decode(gzip.decompress(files[LEDGER_KEY]).decode())
+        ledger = Ledger.decode(gzip.decompress(files[LEDGER_KEY]).decode()) if LEDGER_KEY in files else None
     except _DAMAGE as error:
         problem = f"{LEDGER_KEY} in ConfigMap {STATUS_NAME} cannot be read: {error}"
         return StoredStatus(version, status, unreadable_ledger=problem)
@@ -131,11 +124,7 @@ async def read_status(api: Api) -> Status | None:
 
 async def write_status(api: Api, status: Status, version: str = "", ledger: Ledger | None = None) -> str:
     """Stores the status and returns its new version. Raises Conflict unless `version` is the stored one."""
-    metadata = {
-        "name": STATUS_NAME,
-        "resourceVersion": version,
-        "labels": {"app.kubernetes.io/part-of": "cluster-bare-autoscaler"},
-    }
+    metadata = {"name": STATUS_NAME, "resourceVersion": version, "labels": _LABELS}
     body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
     body |= await asyncio.to_thread(pack, status, ledger)
     answer = await api.save(CONFIG_MAPS, STATUS_NAME, body, exists=bool(version))

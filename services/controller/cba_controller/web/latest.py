@@ -57,11 +57,8 @@ class LatestStatus:
             return None
         stale = self.problem or self._why_not_current(status) or status.stale
         if not self._encoded or self._encoded[0] is not status or self._encoded[1] != stale:
-            self._encoded = (
-                status,
-                stale,
-                await asyncio.to_thread(EncodedStatus.of, replace(status, stale=stale)),
-            )
+            encoded = await asyncio.to_thread(EncodedStatus.of, replace(status, stale=stale))
+            self._encoded = (status, stale, encoded)
         return self._encoded[2]
 
     def _why_not_current(self, status: Status) -> str:

@@ -83,22 +83,14 @@ def health_app(
     return app
 
 
-def _add_metrics(app: web.Application, tracker: StatusTracker) -> None:
-    async def metrics(request: web.Request) -> web.Response:
-        return web.Response(body=await tracker.scrape(), headers={hdrs.CONTENT_TYPE: _METRICS_TYPE})
-
-    app.router.add_get("/metrics", metrics)
-
-
-@contextlib.asynccontextmanager
-async def _listening(app: web.Application, key: str, address: str) -> AsyncIterator[int]:
-    async with contextlib.AsyncExitStack() as stack:
-        try:
-            bound = await stack.enter_async_context(listening(app, *parse_address(address), stop_grace_s=1))
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-            raise OSError(f"cannot listen on {address} ({cause}): set {key} to another address") from error
-        yield bound[0][1]
+async def _listen(stack: contextlib.AsyncExitStack, app: web.Application, key: str, address: str) -> int:
+    """Serves the application until the stack closes, and returns its port. `key` is the address's setting."""
+    try:
+        bound = await stack.enter_async_context(listening(app, *parse_address(address), stop_grace_s=1))
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise OSError(f"cannot listen on {address} ({cause}): set {key} to another address") from error
+    return bound[0][1]
 
 
 @contextlib.asynccontextmanager
@@ -110,19 +102,19 @@ async def serve(
     snapshot: Callable[[], Snapshot] = Snapshot,
 ) -> AsyncIterator[tuple[int, int]]:
     """Listens while the block runs. Yields the health port and the metrics port, which may be one."""
+
+    async def scrape(request: web.Request) -> web.Response:
+        return web.Response(body=await tracker.scrape(), headers={hdrs.CONTENT_TYPE: _METRICS_TYPE})
+
     latest = LatestStatus(tracker, api, leader)
     health = health_app(tracker, latest, snapshot)
     address = parse_address(config.health_address)
     shared = address == parse_address(config.metrics_address) and address[1] != 0
     metrics = health if shared else web.Application()
-    _add_metrics(metrics, tracker)
+    metrics.router.add_get("/metrics", scrape)
     async with contextlib.AsyncExitStack() as stack:
-        port = metrics_port = await stack.enter_async_context(
-            _listening(health, "healthAddress", config.health_address)
-        )
+        port = metrics_port = await _listen(stack, health, "healthAddress", config.health_address)
         if not shared:
-            metrics_port = await stack.enter_async_context(
-                _listening(metrics, "metricsAddress", config.metrics_address)
-            )
+            metrics_port = await _listen(stack, metrics, "metricsAddress", config.metrics_address)
         stack.callback(asyncio.create_task(latest.follow()).cancel)
         yield port, metrics_port

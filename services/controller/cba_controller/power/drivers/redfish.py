@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
-import msgspec
 from msgspec import Struct, field
 from yarl import URL
 
@@ -17,18 +15,20 @@ from cba_controller.agents.tls import context_for
 from cba_controller.config.power import RedfishDriverConfig
 from cba_controller.power.credentials import Logins, basic_authorization
 from cba_controller.power.driver import Denied, Machine, PowerError, Refused
-from cba_controller.power.drivers.redfish_accounts import Collection, missing_right
+from cba_controller.power.drivers.redfish_accounts import missing_right
+from cba_controller.power.drivers.redfish_resources import Link, RedfishReply
 from cba_controller.power.drivers.redfish_watts import chassis_watts
 from cba_controller.power.drivers.templates import bmc_address
 
 MAX_REPLY_BYTES = 1024 * 1024
 MAX_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
+_CARRIED_OUT = ("POST", 303)
+"""This redirect points at the result of a request that was carried out."""
 _SYSTEMS = "/redfish/v1/Systems"
 _HEADERS = {"Accept": "application/json", "OData-Version": "4.0"}
 # PushPowerButton is never used: it toggles, so it is not safe to repeat.
 _ON, _GRACEFUL, _FORCED = ("On", "ForceOn"), ("GracefulShutdown",), ("ForceOff",)
-_T = TypeVar("_T")
 
 
 class _Reset(Struct):
@@ -51,10 +51,6 @@ class _Parameter(Struct, rename="pascal"):
     allowable_values: list[str] | None = None
 
 
-class _ActionInfo(Struct, rename="pascal"):
-    parameters: list[_Parameter] = []
-
-
 class _Message(Struct):
     text: str = field(name="Message", default="")
     id: str = field(name="MessageId", default="")
@@ -63,10 +59,6 @@ class _Message(Struct):
 class _Error(Struct):
     message: str = ""
     details: list[_Message] = field(name="@Message.ExtendedInfo", default=[])
-
-
-class _ErrorReply(Struct):
-    error: _Error
 
 
 @dataclass(frozen=True)
@@ -96,8 +88,7 @@ class Redfish:
         return (await self._system(machine)).power_state != "Off"
 
     async def read_watts(self, machine: Machine) -> float:
-        read = partial(self._read, machine)
-        watts = await chassis_watts(read, await self._system_path(machine))
+        watts = await chassis_watts(partial(self._read, machine), await self._system_path(machine))
         if watts is None:
             raise Refused(f"{self._name(machine)} does not measure power")
         return watts
@@ -126,20 +117,18 @@ class Redfish:
             await self._request(machine, "POST", system.actions.reset.target, {"ResetType": kind})
         except Denied:
             raise
-        except PowerError as error:
+        except PowerError:
             # BMCs answer with an error when the machine has got there in the meantime.
-            try:
-                arrived = (await self._system(machine)).power_state in done
-            except PowerError:
-                arrived = False
-            if not arrived:
-                raise error from None
+            with suppress(PowerError):
+                if (await self._system(machine)).power_state in done:
+                    return
+            raise
 
     async def _reset_type(self, machine: Machine, system: _System, kinds: Sequence[str]) -> str:
         reset = system.actions.reset
         allowed = reset.allowed
         if allowed is None and reset.info:
-            parameters = (await self._read(machine, reset.info, _ActionInfo)).parameters
+            parameters = (await self._read(machine, reset.info)).find(list[_Parameter], "Parameters") or ()
             allowed = next((each.allowable_values for each in parameters if each.name == "ResetType"), None)
         for kind in kinds:
             if not allowed or kind in allowed:
@@ -147,13 +136,13 @@ class Redfish:
         raise Refused(f"{self._name(machine)} does not offer {kinds[0]}: use another driver for that")
 
     async def _system(self, machine: Machine) -> _System:
-        return await self._read(machine, await self._system_path(machine), _System)
+        return (await self._read(machine, await self._system_path(machine))).need(_System)
 
     async def _system_path(self, machine: Machine) -> str:
         """Returns the path of the ComputerSystem that the address names, or else of the BMC's only one."""
         path = self._address(machine).raw_path
         if path.rstrip("/") in ("", "/redfish", "/redfish/v1", _SYSTEMS):
-            members = (await self._read(machine, _SYSTEMS, Collection)).members
+            members = (await self._read(machine, _SYSTEMS)).need(list[Link], "Members")
             if len(members) != 1:
                 paths = one_line(", ".join(member.path for member in members))
                 raise Refused(
@@ -162,14 +151,9 @@ class Redfish:
             path = members[0].path
         return path
 
-    async def _read(self, machine: Machine, path: str, kind: type[_T], *, optional: bool = False) -> _T:
+    async def _read(self, machine: Machine, path: str, *, optional: bool = False) -> RedfishReply:
         reply = await self._request(machine, "GET", path, optional=optional)
-        try:
-            return msgspec.json.decode(reply.body, type=kind)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise Refused(
-                f"{self._name(machine)} does not answer as Redfish does ({error}): check its address"
-            ) from None
+        return RedfishReply(self._name(machine), reply.body)
 
     async def _request(
         self, machine: Machine, method: str, link: str, body: object = None, *, optional: bool = False
@@ -188,8 +172,8 @@ class Redfish:
         # The login has just worked for a GET, so it is not held off: a new role takes effect at once.
         if reply.status == 403:
             raise self._no_right(machine, f"it answered {reply.status_line}")
-        if not reply.ok and (method, reply.status) != ("POST", 303):
-            cause = one_line(_cause(reply).replace(password, "***").replace(authorization, "***"))
+        if not reply.ok and (method, reply.status) != _CARRIED_OUT:
+            cause = one_line(_cause(who, reply).replace(password, "***").replace(authorization, "***"))
             error = Refused if reply.status < 500 else PowerError
             raise error(f"{who} answered {reply.status_line}: {cause or 'check its address and its log'}")
         return reply
@@ -212,12 +196,7 @@ class Redfish:
                 tls=context_for(self.config.tls, machine.name),
                 limit=MAX_REPLY_BYTES,
             )
-            # A 303 to a POST means that it was carried out, and points at the result.
-            if (
-                reply.status not in _REDIRECTS
-                or not reply.location
-                or (method, reply.status) == ("POST", 303)
-            ):
+            if reply.status not in _REDIRECTS or not reply.location or (method, reply.status) == _CARRIED_OUT:
                 return reply
             try:
                 url = url.join(URL(reply.location)).with_user(None)
@@ -243,10 +222,10 @@ class Redfish:
         return f"the BMC at {self._address(machine).host_port_subcomponent}"
 
 
-def _cause(reply: Reply) -> str:
+def _cause(who: str, reply: Reply) -> str:
     """Returns the message of a Redfish error reply, if it is one."""
     try:
-        error = msgspec.json.decode(reply.body, type=_ErrorReply).error
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        error = RedfishReply(who, reply.body).need(_Error, "error")
+    except Refused:
         return ""
     return "; ".join(detail.text or detail.id for detail in error.details) or error.message

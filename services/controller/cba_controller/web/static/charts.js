@@ -22,7 +22,7 @@ function dayText({ date, machineHoursOff, kwhSaved, moneySaved, basis }, currenc
 }
 
 export function days(status) {
-  const last = status.days?.at(-1);
+  const last = status.days.at(-1);
   if (!last) return note("No machine has been off yet.");
   const daysAgo = ({ date }) => (Date.parse(last.date) - Date.parse(date)) / 1000 / DAY_SECONDS;
   const shown = status.days.filter((day) => daysAgo(day) < DAYS);
@@ -46,7 +46,7 @@ export function days(status) {
 }
 
 export function usage(status, range) {
-  const points = status.usage ?? [];
+  const points = status.usage;
   if (!points.length) return note("Nothing has been counted yet.");
   const start = status.generatedAt - range;
   const spans = points

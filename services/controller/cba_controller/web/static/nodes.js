@@ -139,7 +139,7 @@ export function details(node, status, range) {
   return [
     element("p", { class: "state" }, lamp(stateOf(node, status)), stateText(node, status)),
     reason(node, status),
-    !node.detail.includes(node.attention ?? "") && element("p", { class: "banner", "data-tone": "bad" }, sentence(node.attention)),
+    !node.detail.includes(node.attention) && element("p", { class: "banner", "data-tone": "bad" }, sentence(node.attention)),
     strip(node, status, range),
     element("p", { class: "axis", "aria-hidden": "true" }, axis(range)),
     element("dl", { class: "facts" }, facts.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, sentence(value))])),
