@@ -219,14 +219,15 @@ async def test_a_terminating_namespace_refuses_for_now(api, cluster):
     assert not error.lasting
 
 
-async def test_state_is_created_only_by_a_change_and_is_in_the_cache_at_once(api, client, cache, cluster):
+async def test_state_is_written_only_for_a_change_and_is_in_the_cache_at_once(api, client, cache, cluster):
+    # The version is a change: by it, a replica of an earlier release knows to halt.
     await cluster.update_state(lambda state: state)
-    assert not await api.find("ConfigMap", STATE)
+    assert json.loads((await api.get("ConfigMap", STATE))["data"]["state.json"]) == {"version": 2}
 
     assert (await cluster.update_state(add_slot("a"))).slots == ("a",)
     assert cache.snapshot().state.slots == ("a",)
     assert json.loads((await api.get("ConfigMap", STATE))["data"]["state.json"]) == {
-        "version": 1,
+        "version": 2,
         "slots": ["a"],
     }
 

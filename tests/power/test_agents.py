@@ -328,6 +328,8 @@ async def test_by_default_only_the_wanted_loads_and_a_few_in_turn_are_read_again
         bench.pod("metrics", f"n{number}")
     bench.node("off", builder=a_sleeper)
     bench.pod("metrics", "off")
+    bench.node("stopping", builder=a_sleeper, state={"phase": "stopping"})
+    bench.pod("metrics", "stopping")
     manager = await bench.manager(loadAverageStrategy={"enabled": None})
 
     polls = [(await manager.read_loads({"n1"}))[0] for _ in range(3)]

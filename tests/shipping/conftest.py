@@ -41,7 +41,8 @@ class HelmRelease:
         """Installs or upgrades, with `values` laid over the earlier ones. Returns helm's output."""
         self.values = merged(self.values, values or {})
         # Other tests leave the chart's account and roles behind, with no mark of Helm's.
-        command = ["upgrade", "--install", "--take-ownership", "--timeout=90s", "cba", source, *flags]
+        taking_over = ("--take-ownership", "--force-conflicts")
+        command = ["upgrade", "--install", *taking_over, "--timeout=90s", "cba", source, *flags]
         output = await self.helm(*command, values=self.values)
         if token := await self.token():
             self._rack.token_file.write_text(token)

@@ -19,6 +19,8 @@ DEVICES = (
 )
 VALUES = {
     "dryRun": False,
+    # Both charts get one tag. Another would restart the agents, and that calls off the drain.
+    "image": {"tag": "same"},
     "config": {
         "minNodes": 0,
         "idleWatts": 100,

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Set
 from cba_controller.agents.client import AgentClient, read_report, version_of
 from cba_controller.agents.discovery import AgentPool, is_awake
 from cba_controller.agents.http import Malformed
-from cba_controller.model import Load, Node, PowerError
+from cba_controller.model import Load, Node, Phase, PowerError
 from cba_shared.models import LoadReport
 
 READERS = 200
@@ -67,4 +67,7 @@ class LoadReader:
         if wanted is None:
             return loads, problems
         # A node that turns Ready before the next poll must not pass for one that has no agent.
-        return dict.fromkeys(pod.node for pod in self._pool.pods() if pod.node in nodes) | loads, problems
+        # One that is stopping is left out, as an unknown load would call its power-off off.
+        with_agent = (nodes[pod.node] for pod in self._pool.pods() if pod.node in nodes)
+        unknown = (node.name for node in with_agent if node.state.phase is not Phase.STOPPING)
+        return dict.fromkeys(unknown) | loads, problems

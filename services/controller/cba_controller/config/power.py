@@ -20,7 +20,6 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, InitErrorDetails
 
-from cba_controller.config.driver_values import PLACEHOLDER as PLACEHOLDER
 from cba_controller.config.driver_values import (
     REQUEST_PLACEHOLDERS,
     Command,
@@ -33,7 +32,6 @@ from cba_controller.config.driver_values import (
     Word,
     placeholders,
 )
-from cba_controller.config.driver_values import SELF_REPORTED as SELF_REPORTED
 from cba_controller.config.values import AnyCase, LabelRules, Period, Port, PositiveCount, Section, Watts
 from cba_shared.models import Address
 

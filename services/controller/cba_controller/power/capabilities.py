@@ -11,9 +11,9 @@ from ipaddress import ip_address
 from cba_controller.agents.client import TOKEN_FIX, version_of
 from cba_controller.agents.discovery import Agent
 from cba_controller.agents.http import one_line
+from cba_controller.config.driver_values import SELF_REPORTED
 from cba_controller.config.limits import MAX_WATTS
 from cba_controller.config.power import (
-    SELF_REPORTED,
     AgentDriverConfig,
     BmcDriverConfig,
     DisabledDriverConfig,
