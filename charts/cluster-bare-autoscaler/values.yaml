@@ -107,6 +107,10 @@ wolAgent:
   podAnnotations: {}
   extraEnv: []
 
+# An admission policy that keeps every pod off a node whose machine is about to stop. It needs Kubernetes 1.30.
+fence:
+  enabled: true
+
 # Before an uninstall, `cba release` wakes every sleeping node. Give `helm uninstall` a longer --timeout than this.
 releaseHook:
   enabled: true

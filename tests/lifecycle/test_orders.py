@@ -135,5 +135,5 @@ def test_a_release_removes_every_annotation_of_ours_that_no_person_writes():
         value for value in vars(keys).values() if isinstance(value, str) and value.startswith("cba.dev/")
     }
     by_people = {keys.MAC_OVERRIDE, keys.IDLE_WATTS, keys.ALLOW_STORAGE_OFF, keys.SAFE_TO_EVICT}
-    node = a_node(annotations=dict.fromkeys(names - {keys.SURPLUS_TAINT}, ""))
+    node = a_node(annotations=dict.fromkeys(names - {keys.SURPLUS_TAINT, keys.FENCED_LABEL}, ""))
     assert unmarking(node, "cba.dev/mac-address").applied_to(node).annotations.keys() == by_people

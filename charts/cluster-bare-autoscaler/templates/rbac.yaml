@@ -64,6 +64,9 @@ rules:
   - apiGroups: [metrics.k8s.io]
     resources: [nodes]
     verbs: [list]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicybindings]
+    verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
@@ -91,6 +94,11 @@ rules:
     resources: [leases]
     resourceNames: [{{ $name }}]
     verbs: [get, update]
+  # To prove the fence, by a dry run. No pod has this name.
+  - apiGroups: [""]
+    resources: [pods/binding]
+    resourceNames: [cba-fence-probe]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

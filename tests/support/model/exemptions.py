@@ -16,8 +16,7 @@ class Exemption(StrEnum):
         member._value_, member.bound = text, bound
         return member
 
-    LOST_PAST_CORDON = "pod lost: bound past the cordon after the last look", 31
-    LOST_TO_UNCORDON = "pod lost: a person uncordoned or deleted the Node at or after the last look", 9
+    LOST_WITH_DELETED_NODE = "pod lost: a person deleted the Node, and so its fence, after the last look", 2
     LOST_GIVEN_BACK = "pod lost: a shutdown not by our agent took effect after the node was given back", 4
     LOST_TO_LATE_REQUEST = "pod lost: a request was taken after its deadline", 2
 

@@ -14,12 +14,13 @@ from tests.support.model.machines import ModelMachine, cloud_name
 from tests.support.model.oracle import Oracle
 from tests.support.model.ports import Fault
 from tests.support.model.replicas import Controllers
-from tests.support.model.world import HOLD, POWERED_OFF, World, phase, stored
+from tests.support.model.world import FENCED, HOLD, POWERED_OFF, World, phase, stored
 
 TROUBLE, CALM = 600, 3000
 ASLEEP_LABEL = "node.kubernetes.io/exclude-disruption"
 EXERCISED = (
     "slot of a refused node freed",
+    "refused by the fence",
     *("evicted", "eviction refused", "shutdown", "cut power", "PoweredOff", "Woke", "reboot", "terminated"),
     *(
         "Replaced",
@@ -120,7 +121,9 @@ def _unrest(world):
         return f"the state still lists {world.state.slots} and {world.state.replacements}"
     for name, node in world.nodes.items():
         machine = world.machines[name]
-        marks = node.cordoned or POWERED_OFF in node.annotations or ASLEEP_LABEL in node.labels
+        marks = (
+            node.cordoned or POWERED_OFF in node.annotations or node.labels.keys() & {ASLEEP_LABEL, FENCED}
+        )
         up = machine.running and node.ready and not machine.stopping
         match phase(node):
             case "on":

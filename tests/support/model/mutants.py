@@ -117,6 +117,12 @@ QUICK = (
         (scale_down.ScaleDown, "_start", _unlimited),
     ),
     _mutant("replaces any number at once", "replacement budget", (replacement, "most_at_once", _returns(99))),
+    _mutant(
+        "skips the fence",
+        "no pod lost",
+        (drain.Drain, "fence", _answers(None)),
+        (drain, "is_fenced", _returns(True)),
+    ),
     _mutant("lets no Job finish", "no pod lost", _without(pods.work_unfinished)),
     _mutant("wakes past a ceiling", "ceiling", (ceilings.Headroom, "exceeded_with", _only_for_those_on)),
 )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from tests.support.builders import MANAGED, NOW
 from tests.support.model.exemptions import Exemption
 from tests.support.model.machines import LONGEST_LINGER, MASTER
-from tests.support.model.world import AGENT, HOLD, JOB, SLOWEST_BINDING, SUSPEND_FAILED, phase, stored
+from tests.support.model.world import AGENT, HOLD, JOB, SUSPEND_FAILED, phase, stored
 
 LAST_LOOK = 20
 """The oldest that a read may be when the power goes on its word."""
@@ -34,7 +34,6 @@ class Facts:
     """What has really happened to one node."""
 
     cordoned_by_person: bool = False
-    uncordoned_by_person_at: float = 0
     last_in_phase: dict = field(default_factory=lambda: defaultdict(float))
     deleted_at: float = 0
     cordoned_at: float = 0
@@ -373,8 +372,8 @@ class Oracle:
 
     # What the world does
 
-    def pod_bound(self, uid, name, past_cordon):
-        self._bindings[uid] = (self._world.now, past_cordon)
+    def pod_bound(self, uid):
+        self._bindings[uid] = self._world.now
 
     def reported_ready(self, machine, node):
         if not node.ready or node.boot_id != machine.boot_id:
@@ -397,17 +396,13 @@ class Oracle:
     def machine_stopped(self, machine, by):
         facts = self.facts[machine.name]
         for pod in self._world.workload_on(machine.name) if by == "us" else ():
-            bound_at, past_cordon = self._bindings[pod.uid]
-            unseen = bound_at >= facts.looked_at
-            # A binding that the scheduler began while the node was open can land after the look.
-            uncordoned = facts.uncordoned_by_person_at >= facts.looked_at - SLOWEST_BINDING
+            unseen = self._bindings[pod.uid] >= facts.looked_at
             self.require_unless(
                 not pod.started,
                 "no pod lost",
                 f"{pod.name} died with {machine.name}",
                 (facts.taken_late, Exemption.LOST_TO_LATE_REQUEST),
-                (unseen and past_cordon, Exemption.LOST_PAST_CORDON),
-                (unseen and uncordoned, Exemption.LOST_TO_UNCORDON),
+                (unseen and facts.deleted_at >= facts.looked_at, Exemption.LOST_WITH_DELETED_NODE),
                 # Our own agent can say that its host is stopping, so with it there is no such excuse.
                 (
                     unseen and facts.restored_at >= facts.looked_at and machine.kind != "agent",
@@ -447,5 +442,3 @@ class Oracle:
         """A cordon on top of ours changes nothing that anybody could see."""
         facts = self.facts[node.name]
         facts.cordoned_by_person = cordoned and phase(node) == "on"
-        if not cordoned:
-            facts.uncordoned_by_person_at = self._world.now

@@ -183,6 +183,11 @@ class Ports:
         attachments = self._world.attachments.values()
         return await self._read("attachments", node, lambda: [a for a in attachments if a.node == node])
 
+    async def why_unfenced(self, node):
+        return await self._call(
+            "try fence", node, lambda: "" if self._world.is_fenced(node) else "a pod got in"
+        )
+
     async def read_heartbeat(self, node):
         return await self._call("read heartbeat", node, lambda: self._world.machines[node].heartbeat())
 

@@ -28,6 +28,7 @@ from cba_controller.model import (
 from tests.support.builders import NOW
 
 STATE = "cba.dev/state"
+FENCED = "cba.dev/fenced"
 POWERED_OFF = "cba.dev/was-powered-off"
 HOLD = "cba.dev/hold"
 SUSPEND_FAILED = "cba.dev/suspend-failed"
@@ -73,6 +74,7 @@ class World:
         self.caches = []
         self.outage_ends = 0
         self.refuses_patches = set()
+        self.fence_works = True
         self.backups = [ClusterState.empty()]
         self.aws_answers = True
         self.may_list_attachments = True
@@ -293,9 +295,18 @@ class World:
         if (pod := self.pods.get(uid)) and pod.started:
             self._store_pod(replace(pod, ready=True))
 
+    def is_fenced(self, name):
+        """As the chart's policy judges it."""
+        node = self.nodes.get(name)
+        return self.fence_works and node is not None and node.labels.get(FENCED) in ("true", node.boot_id)
+
     def _bind(self, uid, name, by_name=False):
         self._binding.pop(uid, None)
-        if (pod := self.pods.get(uid)) and name in self.nodes:
+        if (pod := self.pods.get(uid)) and self.is_fenced(name):
+            self.note("refused by the fence", uid, name)
+            if by_name:  # Such a pod is never created.
+                self.remove_pod(uid)
+        elif pod and name in self.nodes:
             self.note("bound by name" if by_name else "bound", uid, name)
             waits = pod.owner == TOLERANT and not self.machines[name].running
             if waits:
@@ -304,7 +315,7 @@ class World:
             self._store_pod(replace(pod, node=name, started=not waits, ready=ready, unschedulable=False))
             if self.start_time:
                 self.later(self.start_time, self._turn_ready, uid)
-            self.oracle.pod_bound(uid, name, by_name or pod.owner == TOLERANT)
+            self.oracle.pod_bound(uid)
             if pod.claims:
                 self.attachments[uid] = VolumeAttachment(uid, name, uid)
         self.schedule()

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from cba_controller.kube import state_store
+from cba_controller.kube import fence, state_store
 from cba_controller.kube.cache import Cache
 from cba_controller.kube.client import PAGE_TIMEOUT_S, Api, ApiError, Silence, read_answer
 from cba_controller.kube.decode.objects import decode_heartbeat, decode_node
@@ -101,6 +101,9 @@ class KubeCluster:
                 raise WriteRefused(str(error)) from None
             raise
         return read_answer(raw, self._decode_and_cache)
+
+    async def why_unfenced(self, node: str) -> str:
+        return await fence.why_unfenced(self._api, node)
 
     async def evict(self, pod: Pod) -> None:
         """Evicts this very pod, not a later one of the same name. A pod that is gone is no error."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cba_controller.kube import resources
 from cba_controller.kube.client import Api, ApiError, read_answer
 from cba_controller.kube.decode.wire import parse_field
+from cba_controller.kube.fence import PROBE_POD
 from cba_controller.kube.kinds import DISPENSABLE, NEEDED
 from cba_controller.kube.resources import LEASE_NAME, NODE_LEASE_NAMESPACE, STATE_NAME, STATUS_NAME, Resource
 
@@ -46,6 +47,8 @@ POLICY_RULES = (
     PolicyRule("", "pods/eviction", ("create",)),
     PolicyRule(resources.PROVISIONING_REQUESTS.group, "provisioningrequests/status", ("patch",)),
     _rule(resources.ATTACHMENTS, "list"),
+    _rule(resources.POLICY_BINDINGS, "get"),
+    PolicyRule("", "pods/binding", ("create",), OWN, (PROBE_POD,)),
     _rule(resources.EVENTS, "create patch"),
     _rule(resources.LEASES, "get", NODE_LEASE_NAMESPACE),
     # RBAC cannot tie `create` to a name.

@@ -314,5 +314,7 @@ def _move(
         labels[keys.ASLEEP_LABEL] = keys.ASLEEP_LABEL_VALUE
     elif not asleep and label == keys.ASLEEP_LABEL_VALUE:
         labels[keys.ASLEEP_LABEL] = None
+    if keys.FENCED_LABEL in node.labels and state.phase not in (Phase.STOPPING, Phase.FAILED):
+        labels[keys.FENCED_LABEL] = None
     stored = {**(annotations or {}), keys.STATE: codec.encode(state, history)}
     return NodePatch(labels, stored, cordoned, without_surplus_taints(node))

@@ -245,6 +245,11 @@ PODS_WILL_WAIT = Finding(
 _AGAIN = "; it is tried again at {until}"
 WRITE_REFUSED = Finding(Reason.BACKOFF, "the API server refuses our changes to it: {text}" + _AGAIN)
 KEEPS_FAILING = Finding(Reason.BACKOFF, "our work on it keeps being interrupted: {text}" + _AGAIN)
+UNFENCED = Finding(
+    Reason.BACKOFF,
+    "the fence is installed, but does not keep pods off it: {text}; mend or remove that "
+    "ValidatingAdmissionPolicy" + _AGAIN,
+)
 NO_SENDER = Finding(Reason.CANNOT_WAKE, "no request to start it could be sent: {text}" + _AGAIN)
 OTHER_WAKE_UNSENT = Finding(
     Reason.WAKES_FAILING, "it is woken as {node} is, and no request to start that one could be sent: {text}"

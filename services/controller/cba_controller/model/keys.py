@@ -25,6 +25,8 @@ REPLACE = "k8s.node.terminator.reboot"
 WINDOW_FROM = "k8s.node.terminator.fromTimeWindow"
 WINDOW_TO = "k8s.node.terminator.toTimeWindow"
 
+FENCED_LABEL = "cba.dev/fenced"
+"""While it holds the Node's boot ID, or `true`, the chart's policy refuses every pod for that node."""
 SURPLUS_TAINT = "cba.dev/surplus"
 ASLEEP_LABEL = "node.kubernetes.io/exclude-disruption"
 ASLEEP_LABEL_VALUE = "cba"

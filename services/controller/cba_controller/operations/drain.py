@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from cba_controller.config.values import format_duration
+from cba_controller.lifecycle.fence import fenced, is_fenced
 from cba_controller.lifecycle.transitions import REQUEST_WINDOW
 from cba_controller.lifecycle.waits import wait_began
 from cba_controller.model import (
@@ -23,8 +24,9 @@ from cba_controller.model import (
     Snapshot,
     Verdict,
     findings,
+    keys,
 )
-from cba_controller.operations.context import Abort, OperationContext, call_off
+from cba_controller.operations.context import Abort, OperationContext, Postponed, call_off
 from cba_controller.operations.timer import Timer
 from cba_controller.operations.waits import Waits
 from cba_controller.policy.rules.rule import Question, Response, Stage
@@ -32,6 +34,7 @@ from cba_controller.policy.waits import awaits_budget
 
 _EVICT_AGAIN_AFTER = 2
 _MOST_RETURNS = 2
+_FENCE_HOLDS_WITHIN = 5
 _DRAINS = (ActionKind.POWER_OFF, ActionKind.DRAIN, ActionKind.REPLACE)
 
 
@@ -101,6 +104,16 @@ class Drain:
             await context.pause()
             pods = await self._pods()
 
+    async def fence(self) -> None:
+        """Has the API server refuse every pod for the node, and proves that. Raises Postponed."""
+        context = self._context
+        await context.write(self._name, [self._phase], lambda node: fenced(self._check(node)))
+        patience = context.timer(_FENCE_HOLDS_WITHIN)
+        while problem := await context.cluster.why_unfenced(self._name):
+            if patience.expired:
+                raise Postponed(Verdict(findings.UNFENCED, text=problem))
+            await context.clock.sleep(_FENCE_HOLDS_WITHIN / 25)
+
     async def last_look(
         self, phase: Phase, boot_id: str, not_after: float, stage: Question = Stage.AT_REST
     ) -> Node:
@@ -118,6 +131,8 @@ class Drain:
             obstacle = f"pod {remaining[0].key} arrived"
         elif node.boot_id != boot_id:
             obstacle = "it has just rebooted"
+        elif not is_fenced(node):
+            obstacle = f"its label {keys.FENCED_LABEL} no longer keeps pods off it"
         elif recent.expired or context.now >= not_after:
             obstacle = "the API server was too slow for it to be recent"
         elif not_after - context.now > recent.left + 1:

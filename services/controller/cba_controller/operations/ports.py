@@ -57,6 +57,9 @@ class Cluster(Protocol):
     async def patch_node(self, name: str, version: str, patch: NodePatch) -> Node:
         """Raises Conflict unless the Node is still at `version`."""
 
+    async def why_unfenced(self, node: str) -> str:
+        """Tries the fence on this node. Returns why it fails, or "" if it holds or none is installed."""
+
     async def evict(self, pod: Pod) -> None:
         """Returns once that very pod is going or gone. Raises EvictionRefused, which names the pod."""
 

@@ -78,6 +78,7 @@ class PowerOff:
             )
             return
         power = await self._inspect(node)
+        await drain.fence()
         await self._stop(drain, power)
 
     async def _cordon(self, node: Node, trigger: DrainTrigger | None) -> Node:

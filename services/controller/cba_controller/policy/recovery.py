@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from cba_controller.config.values import format_duration
 from cba_controller.lifecycle import evidence, scope, transitions
+from cba_controller.lifecycle.fence import UNFENCED
 from cba_controller.lifecycle.phase import MARKED_OFF, UNTOUCHED, drained_for, phase_of, request_of, uses_slot
 from cba_controller.lifecycle.waits import wait_ends
 from cba_controller.model import (
@@ -16,6 +17,7 @@ from cba_controller.model import (
     NodePatch,
     Phase,
     Snapshot,
+    keys,
 )
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.replacement import is_replaced
@@ -103,6 +105,8 @@ def _recover_node(context: PlanContext, node: Node) -> Action | None:
     released = context.snapshot.state.released
     if node.marks.hold_until is not None:
         context.requeue_at(node.marks.hold_until)
+    if phase in UNTOUCHED and keys.FENCED_LABEL in node.labels:
+        return Action.write(ActionKind.ANNOTATE, node, "its fence is left over", UNFENCED)
     if phase is Phase.ON and history.resumed and (action := judge_resume(context, node)):
         return action
     if phase in UNTOUCHED and not (history.may_stop_until or history.hold_seen or node.marks.hold):

@@ -169,6 +169,7 @@ class _Steps:
             self._check_rules(context.cached(self._name, Phase.REPLACING), REQUEST_STANDS)
             await context.pause()
         await self._drain.run(context.now)
+        await self._drain.fence()
         # It may have rebooted since it was recorded, and it is this boot that is to go.
         node = record.own(await context.fresh(self._name, Phase.REPLACING))
         await record.advance(

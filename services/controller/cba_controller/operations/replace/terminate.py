@@ -54,6 +54,7 @@ class TerminateStep:
             while context.snapshot().stale and not timeout.expired:
                 await context.pause()
             if self.may_have_sent:
+                await self._drain.fence()
                 await record.amend(not_after=context.now + REQUEST_WINDOW)
             await self._last_look()
             self._request = context.timer(REQUEST_WINDOW + LATE_MARGIN)
