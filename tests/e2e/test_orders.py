@@ -107,3 +107,21 @@ async def test_a_hold_on_calls_off_a_replacement_and_refuses_the_next(rack, api,
     await published(api, '"queue":[{"node":"a","reason":"Held"')
     assert "refused by Held" in (await cba("replace", "a", code=1)).output
     assert (rack.did("reboot"), rack.cordoned()) == ([], set())
+
+
+async def test_an_emergency_takes_nodes_that_wait_or_are_cordoned_and_gives_a_cordon_back(
+    rack, api, start_controller, cba
+):
+    await with_a_keeper(rack, "waits", "cordoned")
+    await run_on(rack, "waits", "notebook", make=workloads.job)
+    await api.patch("Node", "cordoned", {"spec": {"unschedulable": True}})
+    controller = await start_controller({"unneededFor": "1h", **NO_MINIMUM})
+    await cba("drain", "waits", "--no-wait")
+    await eventually(lambda: controller.says("waits", "WaitingForPods"))
+
+    assert "default/notebook" in (await cba("limit", "--nodes", "0", "--force", "--yes")).output
+    await eventually(lambda: [phase(rack, name) for name in ("waits", "cordoned")] == ["off", "off"])
+
+    await cba("limit", "--clear")
+    await eventually(lambda: phase(rack, "cordoned") == "on")
+    assert (rack.cordoned(), rack.off()) == ({"waits", "cordoned"}, {"waits"})

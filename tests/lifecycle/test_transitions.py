@@ -25,7 +25,7 @@ ALLOWED = {
     "on": "draining replacing off",
     "down": "replacing off",
     "draining": "on drained stopping",
-    "drained": "on",
+    "drained": "on draining",
     "stopping": "on off failed",
     "off": "on waking",
     "waking": "on off failed",

@@ -2,7 +2,10 @@
 
 import asyncio
 
-from tests.support.model.faults import limit
+from msgspec.structs import replace
+
+from cba_controller.model import Limit
+from tests.support.model.faults import hold, limit
 from tests.support.model.ports import Fault
 from tests.support.model.scenarios import Scenario, scripted
 
@@ -41,3 +44,33 @@ async def test_a_wake_that_was_recorded_unheard_does_not_add_to_the_one_that_too
     await scenario.sees("Woke")
     await asyncio.sleep(200)
     assert sum(machine.powered for machine in machines) == 1
+
+
+def force_off(world, *names):
+    order = Limit(0, forced_nodes=frozenset(names))
+    world.edit_state(lambda state: replace(state, limit=order))
+
+
+@scripted
+async def test_force_takes_a_drained_node_without_uncordoning_it():
+    scenario = Scenario(unneeded_for=10**6)
+    scenario.add()
+    hold(scenario.world, "a", "drain")
+    await scenario.sees("Drained")
+    force_off(scenario.world, "a")
+    await scenario.sees("PoweredOff")
+    assert not scenario.counts["now on"]
+
+
+@scripted
+async def test_under_force_a_machine_that_refuses_is_tried_again_soon_and_lets_the_others_go():
+    scenario = Scenario(unneeded_for=10**6, backoff={"initial": 3600, "maximum": 3600})
+    scenario.add("a").on_shutdown = "refuse"
+    scenario.add("b")
+    force_off(scenario.world, "a", "b")
+    await scenario.sees("PowerOffFailed")
+    scenario.world.oracle.facts["a"].spared_until = 0
+    await scenario.reaches("off", "b")
+    scenario.world.machines["a"].on_shutdown = "stop"
+    await scenario.reaches("off", "a")
+    assert scenario.time_of("PoweredOff") < 600

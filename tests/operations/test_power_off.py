@@ -11,6 +11,13 @@ from tests.support.model.world import JOB, Owner
 STEPS = ("inspect", "write state", "write draining", "evict", "write stopping", "shutdown", "write off")
 
 
+def with_no_fence():
+    """As on a cluster without the policy, where the last look alone protects a pod."""
+    scenario = Scenario()
+    scenario.world.has_fence = False
+    return scenario
+
+
 def with_a_pod(**settings):
     """A machine `a` that is not needed, with a pod that the master can take."""
     scenario = Scenario(**settings)
@@ -65,7 +72,7 @@ async def test_a_budget_that_closes_ends_the_drain_and_is_named():
 )
 @scripted
 async def test_the_last_look_calls_it_off(event, words):
-    scenario = Scenario()
+    scenario = with_no_fence()
     scenario.add()
     scenario.at("read pods", when=lambda: scenario.phase() == "stopping", then=lambda: event(scenario.world))
     assert words in await scenario.sees("CalledOff")
@@ -84,7 +91,7 @@ async def test_the_last_look_knows_the_load_of_a_node_that_the_mark_took_out_of_
 
 @scripted
 async def test_the_last_look_sees_the_volume_of_a_pod_that_came_and_went_during_it():
-    scenario = Scenario()
+    scenario = with_no_fence()
     scenario.add()
 
     def visit():
@@ -204,7 +211,7 @@ async def test_a_hung_machine_is_set_aside_or_by_opt_in_has_its_power_cut():
 )
 @scripted
 async def test_a_hard_off_has_a_last_look_of_its_own(event):
-    scenario = Scenario()
+    scenario = with_no_fence()
     machine = scenario.add("a", "bmc", on_shutdown="ignore", hard_off=True)
     await scenario.sees("ignored")
     event(scenario.world)

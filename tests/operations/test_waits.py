@@ -203,3 +203,42 @@ async def test_a_budget_gets_until_the_drains_limit_to_lift_and_nothing_moves_me
     else:
         assert "within 1m: PodDisruptionBudget default/web" in await scenario.sees("DrainFailed")
         assert (scenario.serves(), scenario.counts["evicted"]) == (True, 0)
+
+
+def a_rack_with_a_notebook_on(*names):
+    scenario = Scenario(unneeded_for=60, drain={"work_timeout": 10**5})
+    for name in names:
+        scenario.add(name)
+        scenario.world.add_pod(JOB, name)
+    return scenario
+
+
+@pytest.mark.parametrize("order", ["drain", "off"])
+@pytest.mark.parametrize("crashes", [False, True])
+@scripted
+async def test_a_wait_for_work_holds_up_no_other_node(order, crashes):
+    scenario = a_rack_with_a_notebook_on("a")
+    scenario.add("b")
+    scenario.add("c")
+    ORDERS[order][0](scenario.world)
+    await scenario.sees("WaitingForPods")
+    if crashes:
+        scenario.controllers.leader.kill()
+    await scenario.reaches("off", "b")
+    await scenario.reaches("off", "c")
+    assert (scenario.state()["awaiting"], scenario.counts["evicted"]) == ("work", 0)
+
+
+@scripted
+async def test_nodes_whose_work_ends_together_are_emptied_one_at_a_time():
+    """The oracle counts them."""
+    scenario = Scenario(unneeded_for=10**6)
+    scenario.world.grace = 20
+    for name in "abc":
+        scenario.add(name)
+        scenario.world.add_pod(JOB, name, lasts=200)
+        scenario.world.add_pod(PINNED, name)
+        hold(scenario.world, name, "drain")
+    await scenario.sees("WaitingForPods", 3)
+    assert scenario.counts["evicted"] == 0
+    await scenario.sees("Drained", 3)

@@ -17,6 +17,7 @@ from cba_controller.model import (
     Phase,
     PowerCapabilities,
     Reason,
+    findings,
     keys,
 )
 from cba_controller.policy.forcing import force
@@ -215,3 +216,40 @@ def test_the_documented_tariff_recipe():
     for day, hour, woken in ((18, 15, 3), (18, 17, 2), (23, 17, 3)):
         at = datetime(2030, 3, day, hour, tzinfo=UTC).timestamp()
         assert len(wakes(decide(snapshot, at=at, schedules=config.schedules))) == woken
+
+
+WAITS = {"awaiting": "work", "since": NOW - 60}
+NOT_IN_PLAIN_SERVICE = {
+    "held drained": {"annotations": {keys.HOLD: "drain"}},
+    "waits to be drained": {
+        "cordoned": True,
+        "annotations": {keys.HOLD: "drain"},
+        "state": {"phase": "draining", "cause": "drain"} | WAITS,
+    },
+    "waits to be replaced": {"cordoned": True, "state": {"phase": "replacing"} | WAITS},
+    "cordoned by a person": {"cordoned": True},
+    "backs off": {"state": {"failures": 3, "backoff_until": NOW + 3600, "failure": "not drained"}},
+}
+
+
+@pytest.mark.parametrize("case", NOT_IN_PLAIN_SERVICE)
+def test_force_covers_and_names_every_node_that_is_on(case):
+    snapshot = a_snapshot(a_node(**NOT_IN_PLAIN_SERVICE[case]), pods=[a_pod("notebook", "n1", owner=JOB)])
+    order, stopped, staying = force(Limit(0), snapshot, a_config(), NOW)
+    assert (order.forced_nodes, [pod.name for pod in stopped], staying) == ({"n1"}, ["notebook"], {})
+
+
+def test_no_more_wait_cordoned_for_a_selector_than_may_drain_at_once():
+    by_name = {keys.HOLD: "off", keys.HOLD_WHEN_IDLE: "true"}
+    by_selector = by_name | {keys.HOLD_SELECTOR: "gpu"}
+    state = {"phase": "draining", "cause": "hold"} | WAITS
+    nodes = [a_node("waits", cordoned=True, annotations=by_selector, state=state)]
+    nodes += [a_node(name, annotations=by_selector) for name in ("busy", "empty")]
+    pods = [a_pod(name, name, owner=JOB, restart_policy="Never") for name in ("waits", "busy")]
+    running = {"waits": Action(ActionKind.POWER_OFF, "waits", cause=DrainTrigger.HOLD)}
+
+    decided = decide(a_snapshot(*nodes, pods=pods, running=running))
+    assert (offs(decided), decided.nodes["busy"].finding) == (["empty"], findings.AWAITS_TURN_TO_WAIT)
+    named = a_node("named", annotations=by_name)
+    pods.append(a_pod("named", "named", owner=JOB))
+    assert offs(decide(a_snapshot(*nodes[:2], named, pods=pods, running=running))) == ["named"]

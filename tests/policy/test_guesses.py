@@ -93,7 +93,7 @@ def test_pods_that_are_made_anew_get_no_more_guesses():
 
 def test_a_guess_keeps_to_the_known_rules_and_prefers_another_kind_of_machine():
     awake = replace(a_node("on"), annotations={keys.SCALE_DOWN_DISABLED: "true"})
-    others = [a_sleeper("small", cpu=1, off_for=999 * HOUR), a_sleeper("unlike", labels={"disk": "big"})]
+    others = [a_sleeper("small", cpu=1, off_for=500 * HOUR), a_sleeper("unlike", labels={"disk": "big"})]
     assert PlannedRack([awake, *sleepers(), *others], [a_pod(cpu=2)]).run(150).order == ["unlike", "s0"]
 
 

@@ -198,11 +198,14 @@ def test_a_service_that_keeps_data_on_the_node_is_not_waited_for(trigger):
     assert decide(snapshot).nodes["a"].reason is Reason.POD_HOLDS
 
 
-def test_the_wait_takes_a_slot_and_holds_up_nothing_else():
+def test_the_wait_for_work_holds_up_no_power_off():
     pods, idle = [a_job(gpus=1)], a_node("idle")
     draining = cordoned(DrainTrigger.DRAIN, Wait.WORK, idle, pods=pods)
-    assert decide(draining).nodes["idle"].reason is Reason.QUEUED
-    assert "idle" in offs(decide(draining, max_concurrent_power_offs=2))
+    assert "idle" in offs(decide(draining))
+    assert (
+        decide(cordoned(DrainTrigger.DRAIN, None, idle, a_node("other"))).nodes["idle"].reason
+        is Reason.QUEUED
+    )
     replacing = cordoned(DrainTrigger.REPLACEMENT, Wait.WORK, idle, asking("b"), pods=pods)
     decided = decide(replacing)
     assert (decided.replacements["b"].reason, offs(decided)) == (Reason.QUEUED, ["idle"])

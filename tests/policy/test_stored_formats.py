@@ -1,5 +1,6 @@
 """What is stored today, to the letter. Every later release must read these whole."""
 
+import dataclasses
 import json
 
 import pytest
@@ -70,6 +71,10 @@ def test_a_leader_rewrites_what_a_replica_of_the_last_release_would_act_on(annot
     node = a_node(annotations=annotations, ready=False)
     patches = [action.patch for action in decide(a_snapshot(node)).actions if action.patch]
     assert [patch.applied_to(node).marks.format for patch in patches] == [2] * is_rewritten
-    assert all(
-        (p.applied_to(node).state, p.applied_to(node).history) == (node.state, node.history) for p in patches
-    )
+    for written in (patch.applied_to(node) for patch in patches):
+        is_shielded = keys.POWERED_OFF in annotations
+        assert (written.state, written.history) == (
+            node.state,
+            dataclasses.replace(node.history, is_shielded=is_shielded),
+        )
+        assert (keys.NO_REMEDIATION_LABEL in written.labels) == is_shielded

@@ -81,6 +81,8 @@ rotation: section
 rotation.enabled: value
 rotation.maxPoweredOffDuration: duration
 rotation.exemptLabel: value
+maxSleep: duration
+maxSuspendedPerBoot: duration
 wakeForRollouts: value
 replacement: section
 replacement.enabled: value

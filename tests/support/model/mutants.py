@@ -6,7 +6,7 @@ from unittest import mock
 
 from cba_controller.lifecycle import evidence, transitions
 from cba_controller.model import PowerCapabilities, Room
-from cba_controller.operations import context, drain, liveness, power_off, wake
+from cba_controller.operations import context, drain, liveness, power_off, slots, wake
 from cba_controller.operations.replace import successor
 from cba_controller.policy import ceilings, planner, replacement, scale_down
 from cba_controller.policy.rules import capacity, node, pods, table
@@ -113,7 +113,7 @@ QUICK = (
     _mutant(
         "drains any number at once",
         "drain budget",
-        (power_off.PowerOff, "_claim_slot", _answers(True)),
+        (slots, "claim", _answers(True)),
         (scale_down.ScaleDown, "_start", _unlimited),
     ),
     _mutant("replaces any number at once", "replacement budget", (replacement, "most_at_once", _returns(99))),

@@ -49,7 +49,7 @@ class Facts:
     """The request that its machine is carrying out, or went down for."""
     taken_late: bool = False
     at_work: bool = False
-    """It has waited for pods to end or been emptied since its cordon, either of which takes a slot."""
+    """It has been emptied since its cordon, or as a replacement has waited for pods to end."""
     emptying: bool = False
     """Pods were evicted from it, or a request sent to it, since its cordon."""
     waits_since: float = 0
@@ -288,7 +288,7 @@ class Oracle:
         """One wait before the first eviction ends, or the next begins."""
         world, name, drain = self._world, before.name, self._world.config.drain
         ended, goes_on = stored(before).get("awaiting"), phase(after) == phase(before)
-        if stored(after).get("awaiting") == "work":
+        if stored(after).get("awaiting") == "work" and phase(after) == "replacing":
             self._set_to_work(name)
         if ended == "work" and not goes_on and world.now >= facts.cordoned_at + drain.work_timeout:
             world.note("wait for work ran out", name)

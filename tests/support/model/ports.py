@@ -184,6 +184,8 @@ class Ports:
         return await self._read("attachments", node, lambda: [a for a in attachments if a.node == node])
 
     async def why_unfenced(self, node):
+        if not self._world.has_fence:
+            return ""
         return await self._call(
             "try fence", node, lambda: "" if self._world.is_fenced(node) else "a pod got in"
         )

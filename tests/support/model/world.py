@@ -74,7 +74,7 @@ class World:
         self.caches = []
         self.outage_ends = 0
         self.refuses_patches = set()
-        self.fence_works = True
+        self.has_fence = True
         self.backups = [ClusterState.empty()]
         self.aws_answers = True
         self.may_list_attachments = True
@@ -298,7 +298,7 @@ class World:
     def is_fenced(self, name):
         """As the chart's policy judges it."""
         node = self.nodes.get(name)
-        return self.fence_works and node is not None and node.labels.get(FENCED) in ("true", node.boot_id)
+        return self.has_fence and node is not None and node.labels.get(FENCED) in ("true", node.boot_id)
 
     def _bind(self, uid, name, by_name=False):
         self._binding.pop(uid, None)

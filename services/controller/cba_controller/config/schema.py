@@ -30,6 +30,7 @@ from cba_controller.config.values import (
 )
 from cba_shared.wol import normalize_address
 
+_DAY = 24 * 3600
 _TIMERS_WITH_SUSPEND = 120
 """The default of `unneededFor` and `bootCooldown` for a machine that suspends, as a resume is cheap."""
 _CLUSTER_THRESHOLDS = ("scale_down_threshold", "scale_up_threshold")
@@ -276,6 +277,10 @@ class Config(Section):
     wake_ahead: WakeAhead = WakeAhead()
     packing: Packing = Packing()
     rotation: Rotation = Rotation()
+    max_sleep: Duration = Field(
+        30 * _DAY, description="Then it is woken, to renew its certificates. 0s: never."
+    )
+    max_suspended_per_boot: Duration = Field(7 * _DAY, description="Then it is rebooted. 0s: never.")
     wake_for_rollouts: bool = True
     # Built late, so that a bad TZ is a config error and does not break the import.
     replacement: ReplacementConfig = Field({}, validate_default=True)

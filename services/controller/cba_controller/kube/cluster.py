@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from cba_controller.kube import fence, state_store
 from cba_controller.kube.cache import Cache
-from cba_controller.kube.client import PAGE_TIMEOUT_S, Api, ApiError, Silence, read_answer
+from cba_controller.kube.client import PAGE_TIMEOUT_S, Api, ApiError, Silence
 from cba_controller.kube.decode.objects import decode_heartbeat, decode_node
 from cba_controller.kube.decode.pods import decode_pod
 from cba_controller.kube.decode.storage import decode_attachment
@@ -25,6 +25,8 @@ from cba_controller.kube.resources import (
     UNFINISHED,
     Resource,
 )
+from cba_controller.lifecycle.phase import UNTOUCHED, phase_of
+from cba_controller.lifecycle.transitions import without_our_labels
 from cba_controller.model import (
     ClusterState,
     Conflict,
@@ -35,11 +37,12 @@ from cba_controller.model import (
     Pod,
     VolumeAttachment,
     WriteRefused,
+    keys,
 )
 from cba_controller.model.state import STATE_VERSION
 
-_EVICTION_TIMEOUT_S = 30.0
-"""The server itself retries for about 10 s before it reports a changed UID."""
+_WRITE_TIMEOUT_S = 40.0
+"""A webhook that hangs is ignored only after up to 30 s, and the server gives a write 34 s in all."""
 _LONGEST_TURN_WAIT_S = 30.0
 _POD_LISTS_AT_ONCE = 2
 """Each can be a scan of all pods in etcd. Twenty at once starve the server, and with it our Lease."""
@@ -89,18 +92,42 @@ class KubeCluster:
 
     async def patch_node(self, name: str, version: str, patch: NodePatch) -> Node:
         """Patches a Node, or raises Conflict if it is no longer at `version`. An empty one always fits."""
+        before = self._cache.node(name)
+        node = await self._patch(name, version, patch)
+        written = ((patch.annotations, node.annotations), (patch.labels, node.labels))
+        lost = [
+            key for sent, kept in written for key, value in sent.items() if value not in (None, kept.get(key))
+        ]
+        if not lost:
+            return node
+        if keys.STATE in lost and before and node.ready and node.marks.off_since is None:
+            # With no state, our cordon would pass for somebody else's, and stay for good.
+            is_ours = (
+                phase_of(before) not in UNTOUCHED or not before.cordoned
+            ) and not before.history.keeps_cordon
+            labels = dict.fromkeys(key for key, value in patch.labels.items() if value)
+            undone = NodePatch(labels | without_our_labels(node), cordoned=False if is_ours else None)
+            await self._patch(name, node.version, undone)
+        raise WriteRefused(
+            f"it does not keep {lost[0]}; have its mutating webhooks and policies leave that alone"
+        )
+
+    async def _patch(self, name: str, version: str, patch: NodePatch) -> Node:
+        body = _merge_patch(version, patch)
         try:
             raw = await self._api.request(
-                "PATCH", NODES.path(name), _merge_patch(version, patch), guard=self.check_leading
+                "PATCH", NODES.path(name), body, timeout=_WRITE_TIMEOUT_S, guard=self.check_leading
             )
         except ApiError as error:
             if error.status in (404, 409):
                 what = "is gone" if error.status == 404 else "has changed since it was read"
                 raise Conflict(f"node {name} {what}") from None
-            if error.status in (400, 403, 422):
-                raise WriteRefused(str(error)) from None
+            if error.status in (400, 403, 422) or "failed calling webhook" in error.message:
+                is_off = (node := self._cache.node(name)) and node.marks.off_since is not None
+                hint = f"; until that is mended, `cba rescue {name}` can start it" if is_off else ""
+                raise WriteRefused(f"{error}{hint}") from None
             raise
-        return read_answer(raw, self._decode_and_cache)
+        return self._decode_and_cache(raw)
 
     async def why_unfenced(self, node: str) -> str:
         return await fence.why_unfenced(self._api, node)
@@ -116,7 +143,7 @@ class KubeCluster:
         path = PODS.path(pod.name, pod.namespace, "eviction")
         try:
             await self._api.request(
-                "POST", path, eviction, timeout=_EVICTION_TIMEOUT_S, guard=self.check_leading
+                "POST", path, eviction, timeout=_WRITE_TIMEOUT_S, guard=self.check_leading
             )
         except ApiError as error:
             # Budgets are checked before the UID, so any refusal may be about a new pod of the same name.

@@ -52,9 +52,17 @@ def seems_up(node: Node, power: PowerCapabilities) -> bool:
 
 
 def is_wake_untried(node: Node, power: PowerCapabilities) -> bool:
-    """Whether it has had no wake from its present kind of sleep: a boot proves no resume, nor the reverse."""
+    """Whether it has had no wake by its present way on, or from its present kind of sleep."""
     history = node.history
-    return history.wakes is None or (history.wakes and history.resumed != power.suspends)
+    has_changed = (history.way_on, history.resumed) != (power.way_on, power.suspends)
+    return history.wakes is None or (history.wakes and has_changed)
+
+
+def suspended_for(node: Node, now: float) -> float:
+    """Returns how long in all the node's present boot has been suspended."""
+    history, since = node.history, node.marks.off_since
+    earlier = history.suspended_for if history.suspended_boot == node.boot_id else 0
+    return earlier + (max(now - since, 0) if since and is_suspended(node) else 0)
 
 
 def is_off(node: Node, has_power: bool | None, silent_for: float, settle: float) -> bool:

@@ -154,12 +154,10 @@ def unmarking(node: Node, mac_key: str) -> NodePatch:
         keys.DID_NOT_HELP,
         keys.SUSPEND_FAILED,
     )
-    is_our_label = node.labels.get(keys.ASLEEP_LABEL) == keys.ASLEEP_LABEL_VALUE
-    labels = {keys.FENCED_LABEL, keys.ASLEEP_LABEL} if is_our_label else {keys.FENCED_LABEL}
     return NodePatch(
-        labels=dict.fromkeys(node.labels.keys() & labels),
+        labels=transitions.without_our_labels(node),
         annotations={key: None for key in ours if key in node.annotations and key != keys.MAC_OVERRIDE},
-        cordoned=None if phase_of(node) in UNTOUCHED else False,
+        cordoned=None if phase_of(node) in UNTOUCHED or node.history.keeps_cordon else False,
         taints=transitions.without_surplus_taints(node),
     )
 

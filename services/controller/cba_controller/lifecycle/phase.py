@@ -9,6 +9,7 @@ MARKED_OFF = (Phase.STOPPING, Phase.OFF, Phase.WAKING, Phase.FAILED)
 """The phases in which a node bears the `was-powered-off` annotation."""
 _BEGUN = {
     (ActionKind.POWER_OFF, Phase.ON): Phase.DRAINING,
+    (ActionKind.POWER_OFF, Phase.DRAINED): Phase.DRAINING,
     (ActionKind.DRAIN, Phase.ON): Phase.DRAINING,
     (ActionKind.WAKE, Phase.OFF): Phase.WAKING,
     (ActionKind.WAKE, Phase.FAILED): Phase.WAKING,
@@ -63,8 +64,8 @@ def last_power_change(node: Node) -> float:
 
 
 def uses_slot(node: Node) -> bool:
-    """Whether a drain or shutdown of ours is recorded on it, which `maxConcurrentPowerOffs` limits."""
-    return node.marks.stored.phase in (Phase.DRAINING, Phase.STOPPING)
+    """Whether we are emptying or stopping it, which `maxConcurrentPowerOffs` limits. A wait is free."""
+    return node.marks.stored.phase in (Phase.DRAINING, Phase.STOPPING) and wait_of(node) is not Wait.WORK
 
 
 def has_failed_before(node: Node) -> bool:

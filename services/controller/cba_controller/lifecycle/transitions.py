@@ -7,7 +7,7 @@ from msgspec import structs
 
 from cba_controller.config.schema import Config
 from cba_controller.lifecycle.awake import labels_of_programs, lost_in_resume
-from cba_controller.lifecycle.evidence import Prospect, has_rebooted, is_suspended
+from cba_controller.lifecycle.evidence import Prospect, has_rebooted, is_suspended, suspended_for
 from cba_controller.lifecycle.phase import UNTOUCHED, awaits_test_wake, drained_for, is_adopted, request_of
 from cba_controller.lifecycle.ready_time import with_ready_time
 from cba_controller.lifecycle.scope import is_on_aws
@@ -33,7 +33,7 @@ NEXT: dict[Phase, set[Phase]] = {
     Phase.ON: {Phase.DRAINING, Phase.REPLACING, Phase.OFF},
     Phase.DOWN: {Phase.REPLACING, Phase.OFF},
     Phase.DRAINING: {Phase.ON, Phase.DRAINED, Phase.STOPPING},
-    Phase.DRAINED: {Phase.ON},
+    Phase.DRAINED: {Phase.ON, Phase.DRAINING},
     Phase.STOPPING: {Phase.ON, Phase.OFF, Phase.FAILED},
     Phase.OFF: {Phase.ON, Phase.WAKING},
     Phase.WAKING: {Phase.ON, Phase.OFF, Phase.FAILED},
@@ -55,6 +55,7 @@ def draining(
     wait = Wait.BINDINGS if is_patient(node, trigger) else None
     state = states.Draining(since=now, cause=trigger, test_wake=test_wake, awaiting=wait)
     history = replace(node.history, labels=labels_of_programs(node), taints=tuple(t.key for t in node.taints))
+    history = replace(history, keeps_cordon=node.cordoned and node.state.phase is Phase.ON)
     used_up = keys.HOLD_KEYS if trigger is DrainTrigger.TEST else ()
     return _move(node, state, history, {**learned, **dict.fromkeys(used_up)}, cordoned=True)
 
@@ -123,7 +124,7 @@ def off(node: Node, now: float, *, answered: bool = False) -> NodePatch:
     return _move(node, state, replace(_without_failures(node.history), may_stop_until=0), mark, cordoned=True)
 
 
-def waking(node: Node, now: float, trigger: WakeTrigger | None, why: str = "") -> NodePatch:
+def waking(node: Node, now: float, trigger: WakeTrigger | None, why: str = "", way_on: str = "") -> NodePatch:
     """Records a wake, ahead of its first request. A node that is down stays so, and keeps its cordon."""
     history, hold = replace(node.history, woken_at=now, woken_by=trigger), node.marks.hold_id
     if node.state.phase is Phase.DOWN:
@@ -134,6 +135,8 @@ def waking(node: Node, now: float, trigger: WakeTrigger | None, why: str = "") -
     history = replace(
         history,
         woken_for=why,
+        way_on=way_on,
+        wakes=None if history.wakes and history.way_on != way_on else history.wakes,
         capacity=node.allocatable if is_adopted(node) else history.capacity,
         failures=history.failures if node.state.phase is Phase.FAILED else 0,
         hold_seen=hold if node.marks.hold is Hold.ON else "",
@@ -186,6 +189,8 @@ def booted(node: Node, now: float, config: Config, *, slept: bool = True) -> Nod
     history = replace(
         node.history, booted_at=now, may_stop_until=0, resumed=resumed if slept else node.history.resumed
     )
+    if resumed and slept:
+        history = replace(history, suspended_for=round(suspended_for(node, now)), suspended_boot=node.boot_id)
     if slept and node.state.phase is Phase.WAKING:
         history = replace(with_ready_time(_without_failures(history), now), wakes=True)
     else:
@@ -258,7 +263,19 @@ def still_getting_ready(node: Node, now: float) -> NodePatch:
 
 
 def in_todays_format(node: Node) -> NodePatch:
-    return _stay(node)
+    """Stores the state anew, and gives a sleeper the labels that it would get today."""
+    return _with_sleep_labels(node, node.history) if node.state.phase is Phase.OFF else _stay(node)
+
+
+def adopted(node: Node, now: float) -> NodePatch:
+    """Records when we first saw a sleeper that we did not mark off, and gives it a sleeper's labels."""
+    return _with_sleep_labels(node, replace(node.history, seen_off_at=now))
+
+
+def without_our_labels(node: Node) -> dict[str, str | None]:
+    return _sleep_labels(node, node.history, asleep=False)[0] | dict.fromkeys(
+        node.labels.keys() & {keys.FENCED_LABEL}
+    )
 
 
 def without_surplus_taints(node: Node) -> tuple[Taint, ...] | None:
@@ -278,9 +295,11 @@ def _without_failures(history: History) -> History:
 
 
 def _in_service(node: Node, now: float, history: History, annotations: _Annotations) -> NodePatch:
-    patch = _move(
-        node, states.On(since=now), history, {**annotations, keys.POWERED_OFF: None}, cordoned=False
+    cordoned, history = (
+        None if history.keeps_cordon else False,
+        replace(history, keeps_cordon=False, seen_off_at=0),
     )
+    patch = _move(node, states.On(since=now), history, {**annotations, keys.POWERED_OFF: None}, cordoned)
     if history.may_stop_until not in (0, node.history.may_stop_until) and not history.stop_denied:
         # The scheduler would otherwise prefer it, as the emptiest node.
         return structs.replace(
@@ -304,17 +323,32 @@ def _move(
 ) -> NodePatch:
     if state.phase not in NEXT[node.state.phase]:
         raise ValueError(f"{node.name} cannot go from {node.state.phase} to {state.phase}")
-    # The label keeps sleepers out of the count by which Kubernetes decides that a zone is failing.
     asleep = state.phase in (Phase.STOPPING, Phase.OFF) or (
         state.phase is Phase.WAKING and not history.failures
     )
-    label = node.labels.get(keys.ASLEEP_LABEL)
-    labels: dict[str, str | None] = {}
-    if asleep and label is None:
-        labels[keys.ASLEEP_LABEL] = keys.ASLEEP_LABEL_VALUE
-    elif not asleep and label == keys.ASLEEP_LABEL_VALUE:
-        labels[keys.ASLEEP_LABEL] = None
+    labels, history = _sleep_labels(node, history, asleep=asleep)
     if keys.FENCED_LABEL in node.labels and state.phase not in (Phase.STOPPING, Phase.FAILED):
         labels[keys.FENCED_LABEL] = None
     stored = {**(annotations or {}), keys.STATE: codec.encode(state, history)}
     return NodePatch(labels, stored, cordoned, without_surplus_taints(node))
+
+
+def _with_sleep_labels(node: Node, history: History) -> NodePatch:
+    labels, history = _sleep_labels(node, history, asleep=True)
+    return structs.replace(_stay(node, history), labels=labels)
+
+
+def _sleep_labels(node: Node, history: History, *, asleep: bool) -> tuple[dict[str, str | None], History]:
+    """Sets or removes the labels by which others know not to take a sleeper for dead. Their own stay.
+
+    Kubernetes would otherwise decide that a zone is failing, and Node Health Check would reboot the machine.
+    """
+    ours = {
+        keys.ASLEEP_LABEL: node.labels.get(keys.ASLEEP_LABEL) == keys.ASLEEP_LABEL_VALUE,
+        keys.NO_REMEDIATION_LABEL: history.is_shielded,
+    }
+    if not asleep:
+        return {key: None for key, is_ours in ours.items() if is_ours}, replace(history, is_shielded=False)
+    wanted = {keys.ASLEEP_LABEL: keys.ASLEEP_LABEL_VALUE, keys.NO_REMEDIATION_LABEL: "true"}
+    labels: dict[str, str | None] = {key: value for key, value in wanted.items() if key not in node.labels}
+    return labels, replace(history, is_shielded=history.is_shielded or keys.NO_REMEDIATION_LABEL in labels)

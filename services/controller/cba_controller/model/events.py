@@ -28,6 +28,8 @@ class EventReason(StrEnum):
     WOKE = "Woke"
     WAKE_FAILED = "WakeFailed"
     SLEEPER_DELETED = "SleepingNodeDeleted"
+    SLEPT_TOO_LONG = "SleptTooLong"
+    RESUME_FAILED = "ResumeFailed"
     RESTORED = "ReturnedToService"
     REPLACEMENT_STARTED = "ReplacementStarted"
     TERMINATED = "Terminated"
@@ -45,7 +47,7 @@ class EventReason(StrEnum):
 
     @property
     def is_warning(self) -> bool:
-        return self.endswith(("Failed", "Halted", "Malformed", "Deleted", "Nothing"))
+        return self.endswith(("Failed", "Halted", "Malformed", "Deleted", "Nothing", "TooLong"))
 
 
 class Event(Struct, frozen=True, gc=False):

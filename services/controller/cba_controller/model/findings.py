@@ -32,6 +32,7 @@ HELD_ON = Finding(Reason.HELD, "it is held on; `cba auto {node}` lifts that")
 HELD_ON_UNTIL = Finding(Reason.HELD, "it is held on until {until}; `cba auto {node}` lifts that")
 HELD_OFF = Finding(Reason.HELD, "it is held off; `cba auto {node}` lets it wake when needed")
 HELD_DRAINED = Finding(Reason.HELD, "it is held drained; `cba auto {node}` returns it to service")
+KEPT_CORDON = Finding(Reason.CORDONED, "someone else had cordoned it, so it would take no pods")
 HOLD_LIFTED = Finding(Reason.HELD, "its hold was lifted or changed")
 HOLD_GIVEN = Finding(Reason.HELD, "it was given a hold")
 ASKED_FOR = Finding(Reason.HELD, "it is kept on, as {text}")
@@ -56,6 +57,10 @@ UNNEEDED_TIMER = Finding(Reason.UNNEEDED, _GOES_WHEN % "unneededFor")
 COOLDOWN_TIMER = Finding(Reason.COOLDOWN, _GOES_WHEN % "the cooldown after the last power change")
 ORDER_AWAITS_START = Finding(Reason.QUEUED, "it goes when bootstrapCooldownSeconds ends, at {until}")
 AWAITS_SLOT = Finding(Reason.QUEUED, "it waits its turn, as {name} is {limit}")
+AWAITS_TURN_TO_WAIT = Finding(
+    Reason.QUEUED,
+    "it takes pods until its turn, as {name} is {limit} and so many wait cordoned for work to end",
+)
 AWAITS_TEST_WAKE = Finding(Reason.QUEUED, "it waits for the test wake of {node}")
 AWAITS_LOAD = Finding(Reason.QUEUED, "it goes once its load has been read again")
 AWAITS_STAGGER = Finding(Reason.QUEUED, "it waits for wake.stagger")
@@ -69,6 +74,7 @@ BOUND_AT_CEILING = Finding(Reason.CEILING, "it is bound to {node}, which stays o
 CEILING = Finding(Reason.CEILING, "{name} allows at most {limit} on")
 CEILING_UNTIL = Finding(Reason.CEILING, "{name} allows at most {limit} on until {until}")
 CEILING_LIFTED = Finding(Reason.CEILING, "no ceiling asks for it to go off any more")
+FORCED_OFF = Finding(Reason.CEILING, "`cba limit --force` is to power it off")
 SHEDDING_GOES_FIRST = Finding(Reason.QUEUED, "it waits while nodes go off to get under a ceiling")
 
 # It might not come back

@@ -32,6 +32,8 @@ ASLEEP_LABEL = "node.kubernetes.io/exclude-disruption"
 ASLEEP_LABEL_VALUE = "cba"
 """Tells our label from one that somebody else set, which we leave."""
 
+NO_REMEDIATION_LABEL = "remediation.medik8s.io/exclude-from-remediation"
+
 SAFE_TO_EVICT = "cba.dev/safe-to-evict"
 AUTOSCALER_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SAFE_TO_EVICT_LOCAL_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"

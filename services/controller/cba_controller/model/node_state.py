@@ -167,6 +167,8 @@ class History:
 
     wakes: bool | None = None
     """Whether its last wake worked; None if it has had none."""
+    way_on: str = ""
+    """The way on that its last wake took, as `PowerCapabilities.way_on`."""
     woken_at: Time = 0
     woken_by: WakeTrigger | None = None
     woken_for: str = ""
@@ -174,6 +176,15 @@ class History:
     booted_at: Time = 0
     resumed: bool = False
     """It last came back by a resume, and not by a boot."""
+    suspended_for: float = 0
+    suspended_boot: str = ""
+    """How many seconds in all the boot with this ID has been suspended, up to its last resume."""
+    seen_off_at: Time = 0
+    """When we first saw it marked off by somebody else, whose mark may hold no time."""
+    keeps_cordon: bool = False
+    """Somebody else had cordoned it when we took it, so that cordon stays when we give it back."""
+    is_shielded: bool = False
+    """We have given it the label that keeps Node Health Check from rebooting it."""
     boot_seconds: int = 0
     resume_seconds: int = 0
     """How long its last boot, and its last resume, took until it could take pods. 0 if that is not known."""

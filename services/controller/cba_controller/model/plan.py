@@ -85,6 +85,8 @@ class WakeMemory:
     sleepers: Mapping[str, PowerCapabilities] = field(default_factory=dict)
     """How each node that is marked off would be woken, in case its Node is deleted."""
     attempts: AttemptMemory = AttemptMemory()
+    stuck_since: Mapping[str, float] = field(default_factory=dict)
+    """Since when each machine that has resumed has started none of its pods."""
 
 
 @dataclass(frozen=True, slots=True)

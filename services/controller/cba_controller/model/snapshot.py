@@ -73,6 +73,8 @@ class PowerCapabilities(Struct, frozen=True, gc=False):
     """The discovered MACs that its override leaves out of `macs`. They get the packet too."""
     override_problem: str = ""
     """Why its MAC override looks wrong, though it is well formed. It raises an Event."""
+    way_on: str = ""
+    """A digest of all that a wake depends on. A wake proves only this one."""
     needs_proof: bool = False
     """True if no check can show that its way on works, so that only a wake does."""
     silent_relays: frozenset[str] = frozenset()

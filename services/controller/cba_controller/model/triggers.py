@@ -33,6 +33,8 @@ class WakeTrigger(StrEnum):
     SPARE = "spare"
     LOAD = "load"
     ROTATION = "rotation"
+    LONG_SLEEP = "long-sleep"
+    CORDON_KEPT = "cordon-kept"
     ROLLOUT = "rollout"
     REPLACEMENT = "replacement"
     PLUGIN = "plugin"

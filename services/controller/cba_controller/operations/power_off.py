@@ -2,17 +2,14 @@
 
 from contextlib import suppress
 
-from msgspec.structs import replace
-
 from cba_controller.lifecycle import transitions
 from cba_controller.lifecycle.devices import device_annotations
 from cba_controller.lifecycle.evidence import is_suspended, is_wake_untried
-from cba_controller.lifecycle.phase import drained_for, phase_of, request_of
+from cba_controller.lifecycle.phase import drained_for, phase_of, request_of, uses_slot
 from cba_controller.lifecycle.transitions import REQUEST_WINDOW
 from cba_controller.model import (
     Action,
     ClusterError,
-    ClusterState,
     DrainTrigger,
     EventReason,
     Node,
@@ -23,6 +20,7 @@ from cba_controller.model import (
     Refused,
     Unable,
 )
+from cba_controller.operations import slots
 from cba_controller.operations.context import Abort, OperationContext, Superseded, SuspendFailed
 from cba_controller.operations.drain import Drain
 from cba_controller.operations.shutdown import Shutdown
@@ -40,11 +38,13 @@ class PowerOff:
         self._trigger = action.cause if isinstance(action.cause, DrainTrigger) else None
         self._why = action.why
         self._phase = Phase.ON
+        self._idle = (Phase.ON, Phase.DRAINED) if self._trigger is DrainTrigger.FORCED_LIMIT else (Phase.ON,)
+        """The phases from which it may begin."""
 
     async def run(self) -> None:
         context = self._context
         # Both must agree, or a drain that only a lagging cache still shows would begin afresh.
-        self._phase = phase_of(context.cached(self._name, Phase.ON, Phase.DRAINING, Phase.STOPPING))
+        self._phase = phase_of(context.cached(self._name, *self._idle, Phase.DRAINING, Phase.STOPPING))
         node = await context.fresh(self._name, self._phase)
         try:
             if self._phase is Phase.STOPPING:
@@ -54,15 +54,13 @@ class PowerOff:
         except Abort as abort:
             await context.return_to_service(self._name, [self._phase], abort)
         with suppress(ClusterError):  # A slot that is left over is freed by a later plan.
-            await context.cluster.update_state(
-                lambda state: replace(state, slots=tuple(name for name in state.slots if name != self._name))
-            )
+            await slots.release(context, self._name)
 
     async def _drain_and_stop(self, node: Node) -> None:
         context = self._context
-        if self._phase is Phase.ON:
+        if self._phase in self._idle:
             node = await self._cordon(node, self._trigger)
-        elif not await self._claim_slot():
+        elif uses_slot(node) and not await slots.claim(context, self._name):
             raise Abort(
                 EventReason.CALLED_OFF, "called off, as other nodes have taken its turn", back_off=False
             )
@@ -86,7 +84,7 @@ class PowerOff:
         if trigger is None:
             raise Superseded
         power = PowerCapabilities() if trigger is DrainTrigger.DRAIN else await self._inspect(node)
-        if not await self._claim_slot():
+        if not await slots.claim(context, self._name):
             raise Superseded
 
         def cordon(node: Node) -> NodePatch:
@@ -103,7 +101,7 @@ class PowerOff:
                 node, context.now, trigger, test_wake=test_wake, learned={**power.learned, **devices}
             )
 
-        node = await context.write(self._name, [Phase.ON], cordon)
+        node = await context.write(self._name, [self._phase], cordon)
         self._phase = Phase.DRAINING
         context.emit(EventReason.DRAIN_STARTED, self._name, f"cordoned, as {self._why}")
         return node
@@ -147,16 +145,3 @@ class PowerOff:
         if cause := power.cannot_stop or power.cannot_wake:
             raise Abort(EventReason.SHUTDOWN_FAILED, f"it must not go off: {cause}")
         return power
-
-    async def _claim_slot(self) -> bool:
-        """Takes one of the `maxConcurrentPowerOffs` slots in the stored state, if one is free or ours."""
-
-        def claim(state: ClusterState) -> ClusterState:
-            if (
-                self._name in state.slots
-                or len(state.slots) >= self._context.config.max_concurrent_power_offs
-            ):
-                return state
-            return replace(state, slots=(*state.slots, self._name))
-
-        return self._name in (await self._context.cluster.update_state(claim)).slots

@@ -7,6 +7,7 @@ from cba_controller.lifecycle import transitions
 from cba_controller.lifecycle.phase import drained_for, wait_of
 from cba_controller.lifecycle.waits import MAKES_ROOM, wait_ends
 from cba_controller.model import EventReason, Node, Phase, Pod, Reason, Verdict, Wait, name_list
+from cba_controller.operations import slots
 from cba_controller.operations.context import Abort, OperationContext
 from cba_controller.operations.timer import Timer
 from cba_controller.policy.rules.rule import Stage
@@ -36,6 +37,8 @@ class Waits:
             return False
         if wait_of(self._node) is not Wait.ROOM:
             await self._for_work()
+        if self._phase is Phase.DRAINING and wait_of(self._node) is Wait.WORK:
+            await self._for_slot()
         if drained_for(self._node) in MAKES_ROOM and context.snapshot().on(self._name).workload:
             await self._for_room()
         await self._store(None)
@@ -52,10 +55,24 @@ class Waits:
                 deadline = self._deadline()
                 verdict = awaits_work(self._node, context.config, obstacle)
                 context.emit(EventReason.AWAITS_WORK, self._name, verdict.detail)
+            if wait_of(self._node) is Wait.WORK and self._name in context.snapshot().state.slots:
+                await slots.release(context, self._name)
             if deadline.expired:
                 drain, waited = context.config.drain, wait_of(self._node) is Wait.WORK
                 limit = format_duration(drain.work_timeout if waited else drain.timeout)
                 raise Abort(EventReason.DRAIN_FAILED, f"not drained within {limit}: {obstacle.detail}")
+            await context.pause()
+
+    async def _for_slot(self) -> None:
+        """Takes a slot again. A node gives its own up while it waits for work, so as to hold up no other."""
+        context, name = self._context, self._name
+        while True:
+            state, obstacle = context.snapshot().state, self._obstacle()
+            may_have = name in state.slots or slots.is_free(context, state, name)
+            if obstacle and obstacle.reason is Reason.AWAITS_WORK:
+                await self._for_work()
+            elif may_have and await slots.claim(context, name):
+                return
             await context.pause()
 
     async def _for_room(self) -> None:

@@ -97,9 +97,9 @@ class Wake:
         is_unasked = phase_of(node) is Phase.DOWN and not has_open_wake_order(node, now)
         if is_unasked or (node.ready and not evidence.is_suspended(node)):
             raise Superseded
-        return transitions.waking(
-            node, now, cause if isinstance(cause, WakeTrigger) else None, self._action.why
-        )
+        trigger = cause if isinstance(cause, WakeTrigger) else None
+        way_on = self._context.snapshot().wiring_of(self._name).way_on
+        return transitions.waking(node, now, trigger, self._action.why, way_on)
 
     async def _return_to_service(self) -> None:
         context, resume = self._context, self._resume

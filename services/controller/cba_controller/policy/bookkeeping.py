@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cba_controller.lifecycle import transitions
 from cba_controller.lifecycle.devices import device_annotations
-from cba_controller.lifecycle.phase import UNTOUCHED
+from cba_controller.lifecycle.phase import UNTOUCHED, is_adopted
 from cba_controller.lifecycle.ready_time import is_slower_than_recorded
 from cba_controller.lifecycle.scope import is_managed, why_off_limits
 from cba_controller.model import Action, ActionKind, Node, NodePatch, Phase, keys
@@ -25,16 +25,15 @@ def writes(context: PlanContext) -> Iterator[Action]:
 
 
 def _news_of(node: Node, context: PlanContext) -> Iterator[tuple[str, NodePatch]]:
-    snapshot, config, marks, power = (
-        context.snapshot,
-        context.config,
-        node.marks,
-        context.snapshot.wiring_of(node.name),
-    )
+    snapshot, config, marks = context.snapshot, context.config, node.marks
+    power = snapshot.wiring_of(node.name)
     # After this write, a replica that knows only an earlier format leaves the node alone.
     is_stored = marks.format or (marks.off_since is not None and not marks.unreadable)
     if is_stored and marks.format < NODE_STATE_VERSION and not why_off_limits(node, config):
         yield f"to store its state in format {NODE_STATE_VERSION}", transitions.in_todays_format(node)
+    is_whole = node.history.seen_off_at or marks.unreadable or not is_adopted(node)
+    if context.phase[node.name] is Phase.OFF and not is_whole and is_managed(node, config):
+        yield "somebody else has marked it off", transitions.adopted(node, context.now)
     if node in context.initializing and is_slower_than_recorded(node, context.now):
         yield "it takes longer to be ready than recorded", transitions.still_getting_ready(node, context.now)
     if power.learned and is_managed(node, config):

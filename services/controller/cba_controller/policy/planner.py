@@ -24,6 +24,7 @@ from cba_controller.policy.packing import pack
 from cba_controller.policy.recovery import recover
 from cba_controller.policy.replacement import ReplacementPlanner
 from cba_controller.policy.scale_down import ScaleDown
+from cba_controller.policy.scale_up.long_sleep import Reboots
 from cba_controller.policy.scale_up.pipeline import WakePipeline
 from cba_controller.policy.shedding import Shedding
 from cba_controller.policy.strategy import Strategy
@@ -63,10 +64,11 @@ def plan_scale_up(
     sleepers = {node.name: snapshot.wiring_of(node.name) for node in context.powered_down}
     pods = wakes.pods
     of_pods, told = pods.explain()
-    remembered = WakeMemory(context.rollouts.memory, sleepers, pods.attempts.memory)
+    reboots = Reboots(context, wakes.admission)
+    remembered = WakeMemory(context.rollouts.memory, sleepers, pods.attempts.memory, reboots.stuck_since)
     return Plan(
         dataclasses.replace(memory, wake=remembered),
-        _one_each([*wakes.admission.actions, *recover(context)]),
+        _one_each([*wakes.admission.actions, *recover(context), *reboots.actions]),
         nodes,
         {
             **dict(explain.explain_unjudged_pods(context)),

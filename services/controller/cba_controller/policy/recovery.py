@@ -114,7 +114,7 @@ def _recover_node(context: PlanContext, node: Node) -> Action | None:
     if phase in (Phase.DRAINING, Phase.REPLACING) and (action := _end_stuck_drain(context, node)):
         return action
     # What we began, we finish, whatever the labels have become.
-    if uses_slot(node):
+    if node.marks.stored.phase in (Phase.DRAINING, Phase.STOPPING):
         kind = ActionKind.DRAIN if drained_for(node) is DrainTrigger.DRAIN else ActionKind.POWER_OFF
         return Action(kind, node.name, f"it was left {phase}", drained_for(node))
     if phase is Phase.WAKING:

@@ -4,8 +4,9 @@ import math
 
 from cba_controller.lifecycle.evidence import is_wake_untried
 from cba_controller.lifecycle.orders import trigger_for
-from cba_controller.lifecycle.phase import UNTOUCHED, awaits_test_wake, is_adopted, phase_of
+from cba_controller.lifecycle.phase import UNTOUCHED, awaits_test_wake, is_adopted, phase_of, wait_of
 from cba_controller.lifecycle.scope import is_managed
+from cba_controller.lifecycle.waits import is_patient
 from cba_controller.model import (
     SHEDDING,
     Action,
@@ -15,13 +16,16 @@ from cba_controller.model import (
     Phase,
     Reason,
     Verdict,
+    Wait,
     WakeTrigger,
     findings,
+    keys,
 )
 from cba_controller.policy.ceilings import Headroom, verdict_of
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.exchange import Exchanges
 from cba_controller.policy.rules.capacity import MOST_FAILURES
+from cba_controller.policy.rules.pods import awaited_pods
 from cba_controller.policy.rules.table import RuleChecker
 from cba_controller.policy.scale_up.demand import WakeRequest
 from cba_controller.policy.shedding import Shedding
@@ -35,6 +39,7 @@ _UNTESTED = {DrainTrigger.DRAIN, DrainTrigger.EXCHANGE, *SHEDDING}
 """These wait for no test wake: a drain powers nothing off, and a ceiling would allow no wake."""
 _CANNOT_TELL = (Reason.LOAD_UNKNOWN, Reason.USAGE_UNKNOWN, Reason.STALE, Reason.CANNOT_STOP)
 """Objections that one missed answer can cause. They do not show that the node is needed."""
+_PAUSE_UNDER_FORCE = 30
 _STILL_STARTING = (findings.INITIALIZING, findings.AGENT_STARTING)
 
 
@@ -118,11 +123,21 @@ class ScaleDown:
         due = []
         for name, (trigger, _) in self._shedding.due.items():
             node = self._context.snapshot.nodes[name]
-            if verdict := self._timer(node, trigger):
+            if verdict := self._timer(node, trigger) or self._pause_under_force(node):
                 self.verdicts[name] = verdict
-            else:
+            elif self._context.phase[name] in (
+                Phase.ON,
+                Phase.DRAINED,
+            ):  # Any other has its wait to end first.
                 due.append((node, trigger))
         self._start(due)
+
+    def _pause_under_force(self, node: Node) -> Verdict | None:
+        """Force outranks a back-off. But a machine that keeps refusing must not take every turn."""
+        context, history = self._context, node.history
+        context.requeue_at(until := min(history.backoff_until, node.state.since + _PAUSE_UNDER_FORCE))
+        is_paused = history.stop_failed and context.now < until
+        return Verdict(findings.BACKING_OFF, until=until, text=history.failure) if is_paused else None
 
     def _keep_timer(self, name: str) -> None:
         self.unneeded_since[name] = self._timers[name]
@@ -178,18 +193,26 @@ class ScaleDown:
 
     def _start(self, due: list[tuple[Node, DrainTrigger]]) -> None:
         context, config = self._context, self._context.config
-        busy = {
-            node.name for node in context.in_phase(Phase.DRAINING, Phase.STOPPING) if not is_adopted(node)
-        }
+        begun = context.in_phase(Phase.DRAINING, Phase.STOPPING)
+        busy = {node.name for node in begun if not is_adopted(node) and wait_of(node) is not Wait.WORK}
+        # A selector may match the whole cluster, which must not all stand cordoned.
+        waiting = sum(
+            keys.HOLD_SELECTOR in n.annotations and is_patient(n, trigger_for(n, context.now)) for n in begun
+        )
         busy -= context.snapshot.refused_nodes()
-        free = config.max_concurrent_power_offs - len(busy.union(context.snapshot.state.slots))
+        limit = config.max_concurrent_power_offs
+        free = limit - len(busy.union(context.snapshot.state.slots))
         under_test = self._under_test()
         # Nodes ahead of these may still wait for their timers, so these must be able to go without them.
         rules = RuleChecker(context, keeps_room=not self._shedding.due)
         for node, trigger in due:
             needs_test = config.verify_wake and self._is_untried(node) and trigger not in _UNTESTED
-            if len(self.actions) + len(self.awaits_load) >= free:
-                limit = config.max_concurrent_power_offs
+            would_wait = keys.HOLD_SELECTOR in node.annotations and awaited_pods(
+                rules.candidate(node, trigger)
+            )
+            if would_wait and waiting >= limit:
+                verdict = Verdict(findings.AWAITS_TURN_TO_WAIT, name="maxConcurrentPowerOffs", limit=limit)
+            elif len(self.actions) + len(self.awaits_load) >= free:
                 verdict = Verdict(findings.AWAITS_SLOT, name="maxConcurrentPowerOffs", limit=limit)
             elif needs_test and under_test:
                 verdict = Verdict(findings.AWAITS_TEST_WAKE, under_test)
@@ -206,6 +229,7 @@ class ScaleDown:
                     findings.GOES_NOW if trigger is DrainTrigger.IDLE else findings.GOES_ON_ORDER, text=why
                 )
                 under_test = node.name if needs_test else under_test
+                waiting += bool(would_wait)
             self.verdicts[node.name] = verdict
 
     def _why(self, node: Node, trigger: DrainTrigger) -> str:

@@ -1,7 +1,8 @@
 """Chooses the nodes that go off to bring the cluster under its ceilings."""
 
 from cba_controller.lifecycle.orders import trigger_for
-from cba_controller.model import Ceiling, DrainTrigger, Node, Verdict
+from cba_controller.lifecycle.phase import wait_of
+from cba_controller.model import Ceiling, DrainTrigger, Node, Phase, Verdict, Wait
 from cba_controller.policy.ceilings import LIMIT, once_drains_end
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.rules.table import RuleChecker
@@ -20,10 +21,17 @@ class Shedding:
         limit = context.snapshot.state.limit_at(context.now)
         self._forced = limit.forced_nodes if limit else frozenset()
         rules = RuleChecker(context, keeps_room=False)
-        for node in sorted(context.managed_schedulable, key=self._rank):
-            ceiling = headroom.exceeded_with(node)
-            if ceiling and trigger_for(node, context.now) in (DrainTrigger.IDLE, DrainTrigger.HOLD):
-                may_force = node.name in self._forced and ceiling.name == LIMIT
+        serving = {node.name for node in context.managed_schedulable}
+        on = context.in_phase(Phase.ON, Phase.DRAINED, Phase.DRAINING, Phase.REPLACING)
+        at_rest = (
+            n for n in on if context.phase[n.name] in (Phase.ON, Phase.DRAINED) or wait_of(n) is Wait.WORK
+        )
+        for node in sorted(at_rest, key=self._rank):
+            if not (ceiling := headroom.exceeded_with(node)):
+                continue
+            may_force = node.name in self._forced and ceiling.name == LIMIT
+            is_free = trigger_for(node, context.now) in (DrainTrigger.IDLE, DrainTrigger.HOLD)
+            if may_force or (node.name in serving and is_free):
                 trigger = DrainTrigger.FORCED_LIMIT if may_force else DrainTrigger.CEILING
                 if verdict := rules.try_remove(node, trigger):
                     self.verdicts[node.name] = verdict
@@ -34,11 +42,12 @@ class Shedding:
         self.verdicts = {n: v for n, v in self.verdicts.items() if headroom.exceeded_with(nodes[n])}
 
     def _rank(self, node: Node) -> tuple[object, ...]:
-        """A node that is held off goes first, and one whose pods would be stopped by force goes last."""
+        """A node that is held off goes first, and those that go by force, or have failed to, last."""
         context = self._context
         return (
             trigger_for(node, context.now) is not DrainTrigger.HOLD,
             node.name in self._forced,
+            node.history.failures,
             context.sleep_order(node),
             node.name,
         )

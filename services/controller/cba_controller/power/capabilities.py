@@ -3,6 +3,8 @@
 The functions that look for a problem return its cause and its fix, or "" if there is none.
 """
 
+import hashlib
+import json
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -34,6 +36,7 @@ from cba_shared.models import MacReport
 from cba_shared.text import quoted
 
 WOL_RESEND_S = 3
+_NO_PART_OF_A_WAY_ON = {"timeout", "retry_every", "tries", "tls", "targets", "addresses"}
 _HOST_FIX = "run `cba host-setup` on it"
 _NO_MAC = f"its MAC is unknown: run the power-off agent on it, or set the annotation {keys.MAC_OVERRIDE}"
 _AGENT_NOT_PROBED = "its power-off agent has not been asked yet: wait a moment"
@@ -127,6 +130,7 @@ def resolve(node: Node, profile: Profile, probes: ProbeResults, config: Config) 
         problems=tuple(filter(None, (*nics.problems, watts_problem, bad_reply))),
         probing=bool(awaited and not cannot_stop),
         fallback_macs=nics.fallback_macs if isinstance(on, WolDriverConfig) else (),
+        way_on=_digest_of_way_on(on, to_start, (nics.macs, broadcast, relayed, relayed or config.wol_port)),
         needs_proof=_needs_proof(on, probes.last_report),
         # A node that asks for a reboot gets it by being powered off.
         suspends=to_suspend and bool(report) and not (cannot_suspend or node.marks.wants_replacement),
@@ -156,6 +160,16 @@ def resolve(node: Node, profile: Profile, probes: ProbeResults, config: Config) 
         off_ids=off_ids,
         reboot_ids=reboot_ids,
     )
+
+
+def _digest_of_way_on(on: PowerMethod, machine: Machine, packet: object) -> str:
+    """Digests what decides whether a wake reaches this machine, and so no other node's target."""
+    if isinstance(on, BoundDriver):
+        settings = on.config.model_dump(mode="json", exclude=_NO_PART_OF_A_WAY_ON, exclude_defaults=True)
+        way: object = (settings, on.config.target_for(machine.name), _target_ids(on, machine))
+    else:
+        way = (on.driver, packet)
+    return hashlib.sha256(json.dumps(way, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
 def _needs_proof(on: PowerMethod, report: MacReport | None) -> bool:

@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from cba_controller.lifecycle import transitions
 from cba_controller.lifecycle.awake import as_uncordoned
-from cba_controller.lifecycle.phase import UNTOUCHED, phase_of
-from cba_controller.lifecycle.waits import MAKES_ROOM
+from cba_controller.lifecycle.phase import UNTOUCHED, phase_of, wait_of
+from cba_controller.lifecycle.waits import MAKES_ROOM, is_patient
 from cba_controller.model import CPU, DrainTrigger, Node, Snapshot, Verdict, findings
 from cba_controller.policy.ceilings import LIMIT, Headroom, once_drains_end
 from cba_controller.policy.rules.pods import awaited_pods
@@ -36,6 +36,16 @@ def ceiling_lifted(it: Candidate) -> Verdict | None:
     still_forced = ceiling and ceiling.name == LIMIT and limit and it.node.name in limit.forced_nodes
     is_asked = still_forced if it.trigger is DrainTrigger.FORCED_LIMIT else ceiling
     return None if is_asked else Verdict(findings.CEILING_LIFTED)
+
+
+def forced_limit_takes_over(it: Candidate) -> Verdict | None:
+    """Ends a wait for work, and begins none, on a node that `cba limit --force` is to power off."""
+    limit = it.snapshot.state.limit_at(it.context.now)
+    if not (limit and it.node.name in limit.forced_nodes and is_patient(it.node, it.trigger)):
+        return None
+    has_begun_evictions = phase_of(it.node) not in UNTOUCHED and wait_of(it.node) is None
+    ceiling = None if has_begun_evictions else once_drains_end(it.context).exceeded_with(it.node)
+    return Verdict(findings.FORCED_OFF) if ceiling and ceiling.name == LIMIT else None
 
 
 def no_ceiling_is_full(it: Candidate) -> Verdict | None:

@@ -33,7 +33,12 @@ def hold_changed(it: Candidate) -> Verdict | None:
     ordered = trigger_for(it.node, it.context.now)
     if it.trigger in (DrainTrigger.HOLD, DrainTrigger.DRAIN) and ordered is not it.trigger:
         return Verdict(findings.HOLD_LIFTED)
-    if it.trigger in (DrainTrigger.DRAIN, DrainTrigger.TEST, DrainTrigger.REPLACEMENT):
+    if it.trigger in (
+        DrainTrigger.DRAIN,
+        DrainTrigger.TEST,
+        DrainTrigger.REPLACEMENT,
+        DrainTrigger.FORCED_LIMIT,
+    ):
         return None
     return None if ordered in (DrainTrigger.IDLE, DrainTrigger.HOLD) else Verdict(findings.HOLD_GIVEN)
 

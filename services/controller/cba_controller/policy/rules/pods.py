@@ -171,7 +171,10 @@ def _why_work_is_lost(it: Candidate, pod: Pod) -> Verdict | None:
     if not kind:
         return None if drain.evict_bare_pods else Verdict(findings.BARE_POD, pod=pod.key)
     if kind == "Job":
-        return None if drain.evict_jobs else Verdict(findings.RUNNING_JOB, pod=pod.key)
+        # A reboot may be what lets it start at all, and until it has, it has no work to lose.
+        is_stuck = not (pod.started or pod.ip) and it.node.history.resumed
+        may_go = drain.evict_jobs or (is_stuck and it.trigger is DrainTrigger.REPLACEMENT)
+        return None if may_go else Verdict(findings.RUNNING_JOB, pod=pod.key)
     # A service under a PodDisruptionBudget was set up to be evicted, whichever operator runs it.
     if pod.restart_policy == "Always" and (it.context.budgets_of(pod) or _POSTGRES_LABEL in pod.labels):
         return None

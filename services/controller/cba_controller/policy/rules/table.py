@@ -12,6 +12,7 @@ from cba_controller.policy.rules.rule import Candidate, Question, Response, Rule
 
 PLANNING = (Stage.PLAN,)
 BEFORE_CORDON = (Stage.PLAN, Stage.CORDON)
+UNTIL_EVICTIONS = (Stage.PLAN, Stage.CORDON, Stage.WAIT)
 NOTHING_MOVING = (Stage.PLAN, Stage.CORDON, Stage.AT_REST)
 EACH_STEP = (Stage.PLAN, Stage.CORDON, Stage.AT_REST, Stage.EVICTION)
 ONCE_BEGUN = (Stage.CORDON, Stage.WAIT, Stage.AT_REST, Stage.EVICTION)
@@ -20,6 +21,7 @@ ALWAYS = tuple(Stage)
 
 IDLE, TEST, CEILING = (DrainTrigger.IDLE,), (DrainTrigger.TEST,), (DrainTrigger.CEILING,)
 EXCHANGE, REPLACEMENT = (DrainTrigger.EXCHANGE,), (DrainTrigger.REPLACEMENT,)
+FORCED = (DrainTrigger.FORCED_LIMIT,)
 UNASKED = (DrainTrigger.IDLE, DrainTrigger.EXCHANGE)
 """The power-offs that neither a person nor a ceiling has asked for."""
 NO_POWER_OFF = (DrainTrigger.DRAIN, DrainTrigger.REPLACEMENT)
@@ -40,6 +42,9 @@ RULES = (
     # Is it still asked for?
     Rule(node.hold_changed, ONCE_BEGUN, CALL_OFF),
     Rule(capacity.ceiling_lifted, (Stage.CORDON, Stage.AT_REST, Stage.EVICTION), CALL_OFF, only=SHEDDING),
+    Rule(
+        capacity.forced_limit_takes_over, UNTIL_EVICTIONS, CALL_OFF, only=(DrainTrigger.HOLD, *NO_POWER_OFF)
+    ),
     Rule(capacity.no_ceiling_is_full, EACH_STEP, CALL_OFF, only=EXCHANGE),
     *(Rule(check, ALWAYS, CALL_OFF, only=REPLACEMENT) for check in REQUEST_STANDS),
     # A drain is not undone on the word of a stale cache.
@@ -49,7 +54,7 @@ RULES = (
     Rule(node.unmanaged, ALWAYS, exempt=NO_POWER_OFF),
     Rule(node.damaged_state, ALWAYS),
     Rule(node.control_plane, ALWAYS),
-    Rule(node.cordoned_by_others, ALWAYS),
+    Rule(node.cordoned_by_others, ALWAYS, exempt=FORCED),
     Rule(node.released, ALWAYS, CALL_OFF),
     Rule(node.other_tool_at_work, ALWAYS),
     Rule(node.runs_leader, ALWAYS, CALL_OFF, exempt=REPLACEMENT),
@@ -66,7 +71,7 @@ RULES = (
     Rule(node.roll_under_way, EACH_STEP, CALL_OFF, exempt=NO_POWER_OFF),
     Rule(node.wake_cannot_be_sent, EACH_STEP, exempt=NO_POWER_OFF),
     Rule(node.set_back, PLANNING),
-    Rule(node.backing_off, ALWAYS, exempt=TEST),
+    Rule(node.backing_off, ALWAYS, exempt=(*TEST, *FORCED)),
     Rule(node.just_booted, ALWAYS, only=IDLE),
     Rule(node.just_started_by_hand, PLANNING, only=EXCHANGE),
     Rule(node.needed_for_rollout, PLANNING, only=UNASKED),
@@ -98,7 +103,7 @@ RULES = (
     Rule(capacity.cluster_busy, NOTHING_MOVING, only=IDLE),
     Rule(capacity.would_wake_again, NOTHING_MOVING, only=IDLE),
     Rule(capacity.plugin_objects, NOTHING_MOVING, only=(*UNASKED, *CEILING)),
-    Rule(capacity.pods_have_no_place, EACH_STEP, exempt=(*REPLACEMENT, DrainTrigger.FORCED_LIMIT)),
+    Rule(capacity.pods_have_no_place, EACH_STEP, exempt=(*REPLACEMENT, *FORCED)),
     Rule(pods.could_land_on_sleeper, EACH_STEP, CALL_OFF),
     Rule(capacity.too_few_spares, EACH_STEP, only=IDLE),
 )

@@ -9,6 +9,7 @@ from cba_controller.policy.scale_up.demand import Demand, WakeRequest
 
 _AFTER_COOLDOWN = (WakeTrigger.LOAD, WakeTrigger.ROTATION)
 _DESPITE_HOLD = (WakeTrigger.FORCE, WakeTrigger.RELEASE, WakeTrigger.TEST)
+_DESPITE_CORDON = (*_DESPITE_HOLD, WakeTrigger.HOLD, WakeTrigger.RETRY, WakeTrigger.CORDON_KEPT)
 
 
 class Admission:
@@ -42,6 +43,8 @@ class Admission:
             return Verdict(findings.CANNOT_WAKE, text=cause)
         if hold in (Hold.OFF, Hold.DRAIN) and trigger not in _DESPITE_HOLD:
             return Verdict(findings.HELD_OFF if hold is Hold.OFF else findings.HELD_DRAINED, node.name)
+        if node.history.keeps_cordon and trigger not in _DESPITE_CORDON:
+            return Verdict(findings.KEPT_CORDON)
         return self._setback(node)
 
     def _setback(self, node: Node) -> Verdict | None:

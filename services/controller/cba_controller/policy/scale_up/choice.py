@@ -23,6 +23,7 @@ _MOST_TRIED_PODS = 3000
 _LOOK_AHEAD = 20_000
 """Divided by the length of the queue: how many pods a machine may refuse before it counts as full."""
 _LEAST_LOOK_AHEAD = 4
+_OF_SLEEPERS = (keys.ASLEEP_LABEL, keys.NO_REMEDIATION_LABEL)
 
 
 class SleeperChoice:
@@ -143,7 +144,7 @@ class SleeperChoice:
 def _kind(node: Node) -> Hashable:
     """Returns a key that is equal for machines which differ only in their names."""
     labels = frozenset(
-        (key, value) for key, value in node.labels.items() if value != node.name and key != keys.ASLEEP_LABEL
+        (key, value) for key, value in node.labels.items() if value != node.name and key not in _OF_SLEEPERS
     )
     return (
         frozenset(node.allocatable.items()),

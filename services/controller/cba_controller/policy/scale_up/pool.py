@@ -41,7 +41,7 @@ class SleeperPool:
             for node in context.powered_down
             if (phase := context.phase[node.name]) is not Phase.STOPPING
             and (self._seems_up(node) or (phase is Phase.WAKING and not has_failed_before(node)))
-            and not why_off_limits(node, context.config)
+            and not (node.history.keeps_cordon or why_off_limits(node, context.config))
             and not context.setback(node.name, ActionKind.RESTORE)
             and (node.name in context.unsent_wakes or not context.setback(node.name, ActionKind.WAKE))
         ]

@@ -13,7 +13,7 @@ from cba_controller.policy.areas import ORDINARY, would_join
 from cba_controller.policy.buffers import Buffers
 from cba_controller.policy.context import PlanContext
 from cba_controller.policy.load import Loads
-from cba_controller.policy.scale_up import wake_ahead
+from cba_controller.policy.scale_up import long_sleep, wake_ahead
 from cba_controller.policy.scale_up.demand import Demand, NodeDemand, PodDemand, WakeRequest
 from cba_controller.policy.scale_up.pool import SleeperPool
 from cba_controller.policy.scale_up.provisioning import RequestServer, open_requests, why_left_to_request
@@ -51,12 +51,14 @@ def orders(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
 
 
 def tests_and_retries(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
-    """Yields the test wakes and the new tries at failed machines, for the room that work leaves."""
+    """Yields the wakes for the room that work leaves, such as tests and new tries at failed machines."""
     for node in () if context.snapshot.state.released else context.powered_down:
         if context.phase[node.name] is Phase.FAILED:
             yield _retry(node)
         elif awaits_test_wake(node):
             yield _test(node)
+        elif node.history.keeps_cordon:
+            yield WakeRequest(WakeTrigger.CORDON_KEPT, node, "only a limit switched it off, with its cordon")
 
 
 def _retry(node: Node) -> WakeRequest:
@@ -217,13 +219,13 @@ def plugins(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
 def rotation(context: PlanContext, pool: SleeperPool) -> Iterator[Demand]:
     """Yields the machine that has been off for too long. Ordinary scale-down retires another one later."""
     config, snapshot, on = context.config, context.snapshot, context.managed_schedulable
-    longest, exempt = config.rotation.max_powered_off_duration, config.rotation.exempt_label
+    longest = config.rotation.max_powered_off_duration
     if not config.rotation.enabled or longest is None or snapshot.stale or context.initializing:
         return
     is_rolling = any(not entry.halted for entry in snapshot.state.replacements)
     if is_rolling or context.in_phase(Phase.DRAINING, Phase.STOPPING, Phase.WAKING):
         return
-    node = next((n for n in pool.longest_off_first if n.labels.get(exempt, "false").lower() == "false"), None)
+    node = next((n for n in pool.longest_off_first if not long_sleep.is_exempt(n, config)), None)
     if node is None or len(on) < (config.min_nodes or 0):
         return
     if not config.load_average_strategy.enabled or any(map(Loads(context).is_quiet, on)):
@@ -252,6 +254,7 @@ SOURCES = (
     Source(cron_jobs, standing=True),
     Source(minimums, standing=True),
     Source(tests_and_retries),
+    Source(long_sleep.overslept),
     Source(high_load),
     Source(plugins),
     Source(rotation, when_idle=True),
