@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+import time
 
 import pytest
 
+from cba_controller.kube.resources import CEPH_CLUSTERS
 from cba_controller.model import keys
+from cba_controller.model.times import format_time
 from cba_sandbox import workloads
 from tests.cli.invoking import against
+from tests.support.add_ons import custom_kind
 from tests.support.sandbox_waiting import eventually
 from tests.support.scenes import (
     NO_MINIMUM,
@@ -95,7 +99,17 @@ async def test_a_budget_that_lifts_on_the_cordon_lets_the_reboot_go_on(rack, api
     await told(api, "Replaced", "a")
 
 
-async def test_ceph_nodes_reboot_one_at_a_time_and_wait_for_their_budget(rack, api, start_controller, cba):
+@pytest.fixture
+async def ceph_says(api):
+    async with custom_kind(api, CEPH_CLUSTERS, "CephCluster") as write:
+        yield lambda health: write(
+            "rook", status={"ceph": {"health": health, "lastChecked": format_time(time.time())}}
+        )
+
+
+async def test_ceph_nodes_reboot_one_at_a_time_and_wait_for_their_budget(
+    rack, api, ceph_says, start_controller, cba
+):
     await with_a_keeper(rack, "a", "b", labels={"storage": "ceph"})
     for node in "ab":
         pinned = {"nodeSelector": {"kubernetes.io/hostname": node}, "start_s": 1.5}
@@ -107,9 +121,13 @@ async def test_ceph_nodes_reboot_one_at_a_time_and_wait_for_their_budget(rack, a
     await start_controller({"replacement": {"maxConcurrent": 2}, **PATIENT})
     await published(api, "StorageNode")
 
+    await ceph_says("HEALTH_WARN")
     replacing = asyncio.create_task(cba("replace", "-l", "storage=ceph"))
+    await told(api, "ReplacementBlocked", "a", "HEALTH_WARN")
+    assert not rack.cordoned()
 
-    def rolled():
+    async def rolled():
+        await ceph_says("HEALTH_OK")
         # A cordoned node's daemon may go at any moment, so the other's must be Ready by then.
         assert set(rack.running("rook-ceph-osd")) - rack.cordoned()
         return replacing.done()

@@ -114,10 +114,8 @@ def test_a_workflow_step_is_waited_for_unless_the_replacement_is_forced():
     assert (replaced(snapshot), replaced(snapshot, force=True)) == (["b"], ["a"])
 
 
-def test_empty_dir_never_holds_and_local_storage_does_not_hold_a_reboot():
-    assert replaced(
-        a_snapshot(asking(), pods=[a_pod("p", "a", owner=Owner("StatefulSet", "s"), disk_empty_dir=True)])
-    )
+def test_neither_a_deployments_empty_dir_nor_local_storage_holds_a_reboot():
+    assert replaced(a_snapshot(asking(), pods=[a_pod("p", "a", disk_empty_dir=True)]))
     assert replaced(a_snapshot(asking(aws=False), pods=[a_pod("p", "a", host_path="/data")]))
 
 

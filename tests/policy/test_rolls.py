@@ -20,6 +20,7 @@ from cba_controller.model import (
     Wait,
     keys,
 )
+from cba_controller.model.storage import CephHealth
 from cba_controller.model.times import format_time
 from tests.policy.test_replacing import ASKS, PROVEN, asking, replaced, utc
 from tests.support.builders import DEPLOYMENT, HOUR, NOW, a_node, a_pod, a_sleeper, a_snapshot
@@ -254,7 +255,8 @@ def storage_rack(kind, *, pods=(), aws=False, **facts):
     osds = [a_pod(f"osd-{name}", name, labels=OSD, host_path="/var/lib/rook") for name in "ab"]
     facts |= {"pods": [*osds, *pods]} if kind == "ceph" else {"pods": pods}
     facts |= {"longhorn_replicas": {"a": "r1", "b": "r2"}} if kind == "longhorn" else {}
-    return a_snapshot(*(asking(name, aws=aws) for name in "abc"), **{"state": PROVEN} | facts)
+    healthy = {"longhorn_unhealthy": {}, "ceph_health": {"default/c": CephHealth("default", "", NOW)}}
+    return a_snapshot(*(asking(name, aws=aws) for name in "abc"), **{"state": PROVEN} | healthy | facts)
 
 
 @pytest.mark.parametrize("kind", ["ceph", "longhorn"])

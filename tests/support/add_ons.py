@@ -1,6 +1,10 @@
 """The shapes of the pods that common add-ons run by default: owners, volumes, tolerations and spread."""
 
+import contextlib
+
 from cba_sandbox import workloads
+from cba_sandbox.api import SandboxApiError
+from tests.support.sandbox_waiting import eventually
 
 LINUX = {"kubernetes.io/os": "linux"}
 EVERY_TAINT = [{"operator": "Exists"}]
@@ -120,3 +124,38 @@ def network_agents():
 
 def all_of_them(nodes):
     return [*k3s(), *longhorn(nodes), *argo_cd(), *flux(), *metallb(), *nvidia_operator(), *network_agents()]
+
+
+@contextlib.asynccontextmanager
+async def custom_kind(api, resource, kind):
+    """Installs a CRD for the length of the block. Yields a function that writes an object."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": resource.group,
+        "scope": "Namespaced",
+        "names": {"plural": resource.plural, "kind": kind},
+        "versions": [{"name": resource.version, "served": True, "storage": True, "schema": schema}],
+    }
+    versions = {}
+
+    async def is_served():
+        with contextlib.suppress(SandboxApiError):
+            return await api.request("GET", resource.path())
+
+    async def uninstalled():
+        return not await api.find("CustomResourceDefinition", str(resource))
+
+    async def write(name, **fields):
+        metadata = {"name": name, "resourceVersion": versions.get(name)}
+        body = {"apiVersion": f"{resource.group}/{resource.version}", "kind": kind, "metadata": metadata}
+        method, named = ("PUT", name) if name in versions else ("POST", "")
+        written = await api.request(method, resource.path(named, "default"), body | fields)
+        versions[name] = written["metadata"]["resourceVersion"]
+
+    await api.create({"kind": "CustomResourceDefinition", "metadata": {"name": str(resource)}, "spec": spec})
+    try:
+        await eventually(is_served)
+        yield write
+    finally:
+        await api.delete("CustomResourceDefinition", str(resource))
+        await eventually(uninstalled)

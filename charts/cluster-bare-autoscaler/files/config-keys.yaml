@@ -108,6 +108,7 @@ drain.evictProtectedPods: value
 drain.evictLocalStorage: value
 drain.evictStatefulEmptyDir: value
 drain.allowStorageNodes: value
+drain.storagePods: value
 drain.ignoreTerminatingAfter: duration
 backoff: section
 backoff.initial: duration

@@ -133,7 +133,10 @@ class DrainConfig(Section):
     evict_protected_pods: bool = Field(False, description="Pods marked not safe to evict, or do-not-disrupt.")
     evict_local_storage: bool = False
     evict_stateful_empty_dir: bool = False
-    allow_storage_nodes: bool = Field(False, description="Nodes with Ceph daemons or Longhorn replicas.")
+    allow_storage_nodes: bool = Field(False, description="Nodes that hold or serve storage.")
+    storage_pods: tuple[Annotated[LabelRules, Field(min_length=1)], ...] = Field(
+        (), description="More replicated stores, each by the labels of the pods that hold its data."
+    )
     ignore_terminating_after: Duration | None = Field(
         None, description="A pod still Terminating this long after its grace period stops holding the drain."
     )

@@ -5,12 +5,13 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from cba_controller.kube import resources
-from cba_controller.kube.decode import cron_jobs, devices, objects, provisioning, storage
+from cba_controller.kube.decode import cron_jobs, devices, objects, owners, provisioning, storage
 from cba_controller.kube.decode.wire import Json, grouped
 from cba_controller.model import CSIState, PodDisruptionBudget
 from cba_controller.model.cron_jobs import CronJobs
 from cba_controller.model.devices import DynamicResources
 from cba_controller.model.provisioning import Provisioning
+from cba_controller.model.templates import OwnerTemplates
 
 
 class Watched(NamedTuple):
@@ -44,7 +45,19 @@ NEEDED = {
 }
 """By the field of the Snapshot that each fills. While one cannot be read, snapshots are stale."""
 
-DISPENSABLE = {
+
+def _itself(view: object) -> object:
+    return view
+
+
+DISPENSABLE: Mapping[tuple[str, Callable[..., Any]], Sequence[Watched]] = {
+    ("templates", OwnerTemplates): (
+        Watched(resources.REPLICA_SETS, owners.decode_template_needs),
+        Watched(resources.STATEFUL_SETS, owners.decode_template_needs),
+        Watched(resources.REPLICATION_CONTROLLERS, owners.decode_template_needs),
+    ),
+    ("longhorn_unhealthy", _itself): (Watched(resources.LONGHORN_VOLUMES, storage.decode_robustness),),
+    ("ceph_health", _itself): (Watched(resources.CEPH_CLUSTERS, storage.decode_ceph_health),),
     ("csi", CSIState): (
         Watched(resources.CSI_DRIVERS, storage.decode_tracks_capacity, frozenset),
         Watched(resources.STORAGE_CAPACITIES, storage.decode_storage_capacity, storage.capacities_by_class),

@@ -62,6 +62,7 @@ _ADD_ONS = {
     kind.group: kind
     for kind in (
         resources.LONGHORN_REPLICAS,
+        resources.CEPH_CLUSTERS,
         resources.NODE_METRICS,
         resources.RESOURCE_SLICES,
         resources.PROVISIONING_REQUESTS,

@@ -1,6 +1,7 @@
 """Everything that a decision can find, and how each is worded. The braces name fields of the Verdict."""
 
 from cba_controller.model.keys import ALLOW_STORAGE_OFF, REPLACE, SAFE_TO_EVICT
+from cba_controller.model.storage import CONFIRMED_HEALTHY
 from cba_controller.model.verdicts import Finding, Reason
 
 # Not ours to switch
@@ -129,6 +130,16 @@ STATEFUL_EMPTY_DIR = Finding(
 HOST_PATH = Finding(
     Reason.POD_HOLDS, "pod {pod} keeps data in the hostPath {name}", _EVICT % "set drain.evictLocalStorage"
 )
+SPECIAL_PATH = Finding(
+    Reason.POD_HOLDS,
+    "pod {pod} uses the hostPath {name}, which other nodes may not have",
+    _EVICT % "set drain.evictLocalStorage",
+)
+WOULD_STRAY = Finding(
+    Reason.POD_HOLDS,
+    "pod {pod} uses {name} of this host, and would start again on another node",
+    "give it a node selector for this node alone, " + _EVICT % "set drain.evictLocalStorage",
+)
 LOCAL_VOLUME = Finding(
     Reason.POD_HOLDS,
     "pod {pod} keeps data in the local volume {name}",
@@ -137,6 +148,9 @@ LOCAL_VOLUME = Finding(
 _STORAGE = f"annotate the node {ALLOW_STORAGE_OFF}=true if the storage can do without it"
 LONGHORN_REPLICA = Finding(Reason.STORAGE, "it holds Longhorn replica {name}", _STORAGE)
 CEPH_DAEMON = Finding(Reason.STORAGE, "it holds Ceph daemon {pod}", _STORAGE)
+STORAGE_POD = Finding(Reason.STORAGE, "it holds data of {name}, in pod {pod}", _STORAGE)
+SERVES_VOLUME = Finding(Reason.STORAGE, "it serves the volume {name}", _STORAGE)
+SERVES_POD = Finding(Reason.STORAGE, "it serves a volume of pod {pod}", _STORAGE)
 BUDGET_SPENT = Finding(
     Reason.BUDGET,
     "PodDisruptionBudget {name} allows no eviction of pod {pod} now",
@@ -311,6 +325,19 @@ ROLL_HALTED_BY_REBOOT = Finding(
 GOES_AFTER_OTHERS = Finding(Reason.QUEUED, "it goes after the others, as its drain may stall: {cause.detail}")
 STORAGE_GOES_ALONE = Finding(Reason.QUEUED, "it holds storage, so it waits until {node} has been replaced")
 STORAGE_RECOVERING = Finding(Reason.BUDGET, "it holds storage, and storage pod {pod} is not Ready")
+STORAGE_UNHEALTHY = Finding(
+    Reason.BUDGET,
+    "it holds storage, and waits for {name} to be healthy: {text}",
+    "to go on even so, run {cause.detail}",
+)
+STORAGE_HEALTH_UNKNOWN = Finding(
+    Reason.STORAGE,
+    "it holds data of {name}, whose health cannot be read",
+    "check that every replica is in sync, and then run {cause.detail}",
+)
+CONFIRM_HEALTH = Finding(
+    Reason.STORAGE, f"`kubectl annotate --overwrite node {{node}} {CONFIRMED_HEALTHY}={{name}}`"
+)
 REPLACED_NOW = Finding(Reason.IN_PROGRESS, "it goes now")
 WOKEN_INSTEAD = Finding(Reason.IN_PROGRESS, "it is asleep, so it is woken, which counts as its reboot")
 WOKEN_FIRST = Finding(Reason.IN_PROGRESS, "it is asleep, so it is woken first")

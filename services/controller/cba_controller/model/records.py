@@ -43,6 +43,8 @@ class Node(Struct, frozen=True, gc=False):
     """The keys of the labels that a person's tool, such as kubectl, wrote last."""
     tainted_by_hand: bool = False
     """Such a tool was the last to write its list of taints."""
+    other_addresses: tuple[str, ...] = ()
+    """Those of its addresses and host names that are neither `address` nor `name`."""
 
     @property
     def state(self) -> NodeState:
@@ -104,6 +106,10 @@ class Pod(Struct, frozen=True, gc=False):
     resource_claims: tuple[PodResourceClaim, ...] = ()
     provisioning_request: str = ""
     """The ProvisioningRequest that it consumes."""
+    special_path: str = ""
+    """A hostPath with none of its data that only some hosts have, such as a device or a media folder."""
+    servers: tuple[str, ...] = ()
+    """The hosts that serve the network volumes which it mounts without a claim."""
 
     @property
     def key(self) -> str:
@@ -143,12 +149,14 @@ class NodePods(Struct, frozen=True, gc=False):
     workload: tuple[Pod, ...] = ()
     requests: Resources = {}
     workload_requests: Resources = {}
+    with_servers: tuple[Pod, ...] = ()
 
     @classmethod
     def of(cls, pods: Iterable[Pod]) -> "NodePods":
         everything = tuple(pods)
         workload = tuple(pod for pod in everything if pod.is_workload)
-        return cls(everything, workload, total_requests(everything), total_requests(workload))
+        with_servers = tuple(pod for pod in everything if pod.servers)
+        return cls(everything, workload, total_requests(everything), total_requests(workload), with_servers)
 
 
 def total_requests(pods: Iterable[Pod]) -> Resources:
@@ -206,6 +214,9 @@ class PersistentVolume(Struct, frozen=True, gc=False):
     driver: str = ""
     """Its CSI driver, if it has one."""
     handle: str = ""
+    bound: bool = False
+    servers: tuple[str, ...] = ()
+    """The hosts that it is mounted from, as by NFS, SMB or iSCSI."""
 
 
 class StorageClass(Struct, frozen=True, gc=False):

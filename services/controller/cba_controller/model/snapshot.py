@@ -24,6 +24,8 @@ from cba_controller.model.records import (
     StorageClass,
 )
 from cba_controller.model.state import ClusterState
+from cba_controller.model.storage import CephHealth
+from cba_controller.model.templates import OwnerTemplates
 from cba_controller.model.verdicts import Verdict
 
 
@@ -177,6 +179,11 @@ class Snapshot(Struct, frozen=True):
     cron_jobs: CronJobs = CronJobs()
     standby_nodes: frozenset[str] = frozenset()
     """The nodes on which another replica stands by."""
+    templates: OwnerTemplates = OwnerTemplates()
+    longhorn_unhealthy: Mapping[str, str] | None = None
+    """The robustness of each Longhorn volume that is not healthy. None if the volumes cannot be read."""
+    ceph_health: Mapping[str, CephHealth] = {}
+    """By CephCluster."""
 
     def on(self, node: str) -> NodePods:
         """Returns the pods that are bound to this node."""

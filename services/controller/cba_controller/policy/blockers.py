@@ -90,10 +90,11 @@ def _about_each_pod(it: Candidate, simulation: Simulation) -> Iterator[Verdict]:
             objections = list(filter(None, (rule(alone) for rule in _RULES_ABOUT_ONE_POD)))
             yield from objections
             simulation.remove(pod, name)
+            successor = it.snapshot.templates.successor(pod)
             if doubt := why_unpredictable(pod, it.config.scheduler_names):
                 yield doubt
-            elif not objections and not simulation.find_place(pod):
-                yield Verdict(findings.ONLY_PLACE, pod=pod.key, text=simulation.explain(pod))
+            elif not objections and not simulation.find_place(successor):
+                yield Verdict(findings.ONLY_PLACE, pod=pod.key, text=simulation.explain(successor))
 
 
 def _workload_name(pod: Pod) -> str:

@@ -1,6 +1,6 @@
 """A model of the cluster from which nodes are removed one by one, to see what the rest can bear."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from functools import cached_property
 
 from cba_controller.lifecycle.awake import as_awake, as_uncordoned
@@ -18,6 +18,7 @@ from cba_controller.policy.scale_up.demand import Demand, NodeDemand, PodDemand,
 from cba_controller.policy.scale_up.pool import SleeperPool
 from cba_controller.policy.scale_up.room import machines_to_come, may_wake_for
 from cba_controller.policy.scale_up.sources import standing_demand
+from cba_controller.policy.stores import Stores
 from cba_controller.scheduling.doubt import why_unpredictable
 from cba_controller.scheduling.simulation import Simulation
 
@@ -50,6 +51,10 @@ class RemovalSimulator:
         for node in self._context.draining:
             buffers.remove(node)
         return buffers
+
+    @cached_property
+    def stores(self) -> Stores:
+        return Stores(self._context)
 
     @cached_property
     def relays(self) -> RelayCoverage:
@@ -159,7 +164,7 @@ class RemovalSimulator:
             if drained_for(node) is DrainTrigger.FORCED_LIMIT:
                 _close(simulation, node)
             elif is_patient(node, trigger_for(node, context.now)):
-                _keep_room_for_services(simulation, node)
+                self._keep_room_for_services(simulation, node)
             elif isinstance(result := self._empty(simulation, node), Verdict):
                 self._stuck_drain = result.within(findings.OTHER_DRAIN_STUCK, node.name)
         waiting = [pod for demand in self._demand if isinstance(demand, PodDemand) for pod in demand.pods]
@@ -180,7 +185,7 @@ class RemovalSimulator:
     ) -> Moves | Verdict:
         """Moves the node's pods to the other nodes, or returns why one of them has no place."""
         moves = []
-        for pod in largest_first(filter(_needs_a_place, _close(simulation, node))):
+        for pod in self._successors(simulation, node):
             if pod.key in ending:
                 continue
             if doubt := why_unpredictable(pod, self._context.config.scheduler_names):
@@ -194,6 +199,17 @@ class RemovalSimulator:
             moves.append((pod, place))
         return moves
 
+    def _keep_room_for_services(self, simulation: Simulation, node: Node) -> None:
+        """Moves what it can from a node whose drain may wait. Its other pods end there, or wake a sleeper."""
+        for pod in self._successors(simulation, node):
+            if pod.restart_policy == "Always" and (place := simulation.find_place(pod)):
+                simulation.place(pod, place)
+
+    def _successors(self, simulation: Simulation, node: Node) -> Iterable[Pod]:
+        """Closes the node, and returns the pods that will be made in place of its own, largest first."""
+        evicted = filter(_needs_a_place, _close(simulation, node))
+        return largest_first(map(self._context.snapshot.templates.successor, evicted))
+
 
 def _close(simulation: Simulation, node: Node) -> list[Pod]:
     """Closes the node, takes its workload off it, and returns those pods."""
@@ -202,13 +218,6 @@ def _close(simulation: Simulation, node: Node) -> list[Pod]:
     for pod in pods:
         simulation.remove(pod, node.name)
     return pods
-
-
-def _keep_room_for_services(simulation: Simulation, node: Node) -> None:
-    """Moves what it can from a node whose drain may wait. Its other pods end there, or wake a sleeper."""
-    for pod in largest_first(filter(_needs_a_place, _close(simulation, node))):
-        if pod.restart_policy == "Always" and (place := simulation.find_place(pod)):
-            simulation.place(pod, place)
 
 
 def _needs_a_place(pod: Pod) -> bool:

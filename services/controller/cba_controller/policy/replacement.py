@@ -26,6 +26,7 @@ from cba_controller.policy.rules import pods
 from cba_controller.policy.rules.rule import Stage
 from cba_controller.policy.rules.table import REQUEST_STANDS, RuleChecker
 from cba_controller.policy.scale_up.admission import Admission
+from cba_controller.policy.stores import Stores
 
 _WHY = "it asks to be replaced"
 _IN_LINE = (Reason.IN_PROGRESS, Reason.QUEUED, Reason.BUDGET, Reason.OWN_NODE, Reason.ROLL_HALTED)
@@ -57,7 +58,7 @@ def most_at_once(state: ClusterState, config: Config) -> int:
 
 def goes_alone(context: PlanContext, node: Node) -> bool:
     """Whether this node may begin only while no other is being replaced, as it holds storage."""
-    return pods.storage_on(RuleChecker(context).candidate(node, DrainTrigger.REPLACEMENT)) is not None
+    return Stores(context).held_by(node) is not None
 
 
 def explain_step(state: ClusterState, node: Node) -> Verdict:

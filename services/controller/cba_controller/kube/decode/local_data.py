@@ -1,6 +1,6 @@
-"""Tells the hostPath and emptyDir volumes that may hold a pod's data from sockets and scratch space.
+"""Tells the hostPath and emptyDir volumes that tie a pod to its host from those that any host can give.
 
-A wrong "no" here loses data, so whatever is not recognised counts as data.
+A wrong "no" here loses data, so whatever is not recognised counts as data, or as special to its host.
 """
 
 import posixpath
@@ -8,19 +8,39 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 
-from cba_controller.kube.decode.sharing import SHARED
+from cba_controller.kube.decode.sharing import SHARED, shared
 from cba_controller.kube.decode.wire import Json, Wire, parse_field
 
 _NO_FILES = ("Socket", "CharDevice", "BlockDevice")
-_HOST_PATHS_WITHOUT_DATA = re.compile(
-    r"""
-    /(proc|sys|dev(?!/shm(/|$)))(/.*)?
-    | (/var)?/run(?!/(media|mnt|shm|desktop)(/|$))(/.*)?   # Emptied at each boot, but for mounted disks.
-    | /etc/(localtime|timezone|machine-id|os-release) | /usr/share/zoneinfo(/.*)? | (/usr)?/lib/modules
-    | .*\.sock(et)?
+_SYSTEM_FILES = r"""
+    /etc/(localtime|timezone|machine-id|os-release) | /usr/share/zoneinfo(/.*)? | (/usr)?/lib/modules
     | .*/(plugins_registry|device-plugins|pod-resources)
     | .*/kubelet/(csi-)?plugins(/(?!kubernetes\.io)[^/]+)?  # Under kubernetes.io, volumes are mounted.
     | .*/plugins/(driver\.longhorn\.io|([^/]+\.)?csi\.[^/]+\.[a-z]+)  # A CSI driver's name, under any root.
+"""
+_HOST_PATHS_WITHOUT_DATA = re.compile(
+    _SYSTEM_FILES
+    + r"""
+    | /(proc|sys|dev(?!/shm(/|$)))(/.*)?
+    | (/var)?/run(?!/(media|mnt|shm|desktop)(/|$))(/.*)?   # Emptied at each boot, but for mounted disks.
+    | .*\.sock(et)?
+    """,
+    re.VERBOSE,
+)
+_ON_EVERY_HOST = re.compile(
+    _SYSTEM_FILES
+    + r"""
+    | /(dev|sys|etc|usr|var|var/lib|run|var/run|tmp)?
+    | /(proc|boot|s?bin|lib(64)?|usr/(s?bin|lib(64)?|src)|sys/(fs|kernel)|var/log|opt/cni)(/.*)?
+    | /dev/(null|zero|full|u?random|fuse|kmsg|log|net(/tun)?|shm|pts|mqueue|hugepages|loop-control)
+    | /etc/(hosts|hostname|resolv\.conf|passwd|group|[a-z]+-release)
+    | (/etc/(ssl|pki|ca-certificates|cni|kubernetes|systemd)|/usr(/local)?/share/ca-certificates)(/.*)?
+    | /var/lib/(docker|containerd|containers|dbus)(/.*)? | .*/kubelet(/.*)?
+    | .*/(docker|dockershim|cri-dockerd|containerd|crio)\.sock
+    | (/var)?/run/(
+        containerd|crio|docker|k3s|k0s|dbus|systemd|udev|log|lock|netns|xtables\.lock
+        | cilium|calico|datadog|spire|nri  # The sockets of agents that run on every node.
+    )(/.*)?
     """,
     re.VERBOSE,
 )
@@ -74,18 +94,22 @@ class LocalData:
     def __init__(self, pod: Json) -> None:
         self._pod = pod
 
-    def first_host_path(self, volumes: Mapping[str, tuple[str, str]]) -> str:
-        """Returns the first hostPath that may hold data, or "". `volumes` has the path and type by name."""
+    def binding_paths(self, volumes: Mapping[str, tuple[str, str]]) -> tuple[str, str]:
+        """Returns the first hostPath that may hold data, and else the first that only some hosts have.
+
+        The other is "". `volumes` has the path and type by name.
+        """
+        special = ""
         for name, (path, kind) in volumes.items():
-            if kind in _NO_FILES or _is_known_without_data(path):
-                continue
-            mounts = list(self._mounts_of(name))
-            for_sockets = _PLUGIN_FOLDER.fullmatch(posixpath.normpath(path)) and any(
-                container.dials_csi_socket_in(mount) for container, mount in mounts
-            )
-            if not (for_sockets or (mounts and all(mount.read_only for _, mount in mounts))):
-                return path
-        return ""
+            if kind not in _NO_FILES and not _matches(_HOST_PATHS_WITHOUT_DATA, path):
+                mounts = list(self._mounts_of(name))
+                if _matches(_PLUGIN_FOLDER, path) and any(c.dials_csi_socket_in(m) for c, m in mounts):
+                    continue
+                if not (mounts and all(mount.read_only for _, mount in mounts)):
+                    return shared(path), ""
+            if not (special or _matches(_ON_EVERY_HOST, path)):
+                special = shared(path)
+        return "", special
 
     def is_scratch(self, empty_dir: str) -> bool:
         """Whether the emptyDir of this name holds nothing that a new pod would miss."""
@@ -115,5 +139,5 @@ class LocalData:
 
 
 @lru_cache(SHARED)
-def _is_known_without_data(host_path: str) -> bool:
-    return bool(_HOST_PATHS_WITHOUT_DATA.fullmatch(posixpath.normpath(host_path)))
+def _matches(pattern: re.Pattern[str], host_path: str) -> bool:
+    return bool(pattern.fullmatch(posixpath.normpath(host_path)))

@@ -70,6 +70,7 @@ def decode_node(raw: Json) -> Node:
         if key.startswith("cba.dev/") or (len(value) <= _LONGEST_ANNOTATION_KEPT and key != _LAST_APPLIED)
     }
     labelled_by_hand, tainted_by_hand = written_by_hand(metadata.managed_fields)
+    address = next((entry.address for entry in status.addresses if entry.type == "InternalIP"), "")
     return Node(
         name=shared(metadata.name),
         uid=metadata.uid,
@@ -86,7 +87,10 @@ def decode_node(raw: Json) -> Node:
         boot_id=status.node_info.boot_id,
         allocatable=to_resources(status.allocatable),
         provider_id=spec.provider_id,
-        address=next((entry.address for entry in status.addresses if entry.type == "InternalIP"), ""),
+        address=address,
+        other_addresses=tuple(
+            e.address for e in status.addresses if e.address not in (address, metadata.name)
+        ),
         labelled_by_hand=labelled_by_hand,
         tainted_by_hand=tainted_by_hand,
     )

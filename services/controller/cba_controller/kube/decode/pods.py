@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from cba_controller.kube.decode.constraints import UNREADABLE, read_constraints
 from cba_controller.kube.decode.local_data import LocalData
+from cba_controller.kube.decode.servers import NetworkSources
 from cba_controller.kube.decode.sharing import SHARED, shared, shared_labels
 from cba_controller.kube.decode.wire import Condition, Identity, Json, Wire, identify, parse, parse_field
 from cba_controller.model import Labels, Owner, Pod, SchedulingConstraints, Toleration, keys
@@ -65,15 +66,12 @@ class _Source(Wire):
     medium: str = ""
 
 
-class _Volume(Wire):
+class _Volume(NetworkSources):
     name: str = ""
     persistent_volume_claim: _Source | None = None
     ephemeral: _Source | None = None
     host_path: _Source | None = None
     empty_dir: _Source | None = None
-    # The scheduler keeps two users of one such disk off the same node.
-    iscsi: _Source | None = None
-    rbd: _Source | None = None
     gce_persistent_disk: _Source | None = None
     aws_elastic_block_store: _Source | None = None
 
@@ -174,6 +172,7 @@ def _to_pod(pod: _Pod, raw: Json, added_tolerations: tuple[Toleration, ...] = ()
             infeasible = condition.reason == "Infeasible"
 
     claims, ephemeral_claims, host_paths, empty_dirs = [], [], {}, []
+    servers: tuple[str, ...] = ()
     expendable = _expendable_volumes(metadata.annotations)
     unmodelled = "a group that is scheduled as a whole" if spec.workload_ref or spec.scheduling_group else ""
     for volume in spec.volumes:
@@ -186,7 +185,12 @@ def _to_pod(pod: _Pod, raw: Json, added_tolerations: tuple[Toleration, ...] = ()
         elif volume.host_path and volume.name not in expendable:
             host_paths[volume.name] = (volume.host_path.path, volume.host_path.type)
         elif volume.iscsi or volume.rbd or volume.gce_persistent_disk or volume.aws_elastic_block_store:
+            # The scheduler keeps two users of one such disk off the same node.
             unmodelled = unmodelled or "a disk that is attached without a claim"
+            servers += volume.servers()
+        elif volume.nfs or volume.csi or volume.cephfs:
+            servers += volume.servers()
+    host_path, special_path = LocalData(raw).binding_paths(host_paths) if host_paths else ("", "")
     owner = _read_owner(bytes(metadata.owner_references))
     if empty_dirs and owner and owner.kind == "StatefulSet":
         empty_dirs = list(filterfalse(LocalData(raw).is_scratch, empty_dirs))
@@ -204,7 +208,9 @@ def _to_pod(pod: _Pod, raw: Json, added_tolerations: tuple[Toleration, ...] = ()
         priority=spec.priority,
         claims=tuple(claims),
         ephemeral_claims=tuple(ephemeral_claims),
-        host_path=shared(LocalData(raw).first_host_path(host_paths)) if host_paths else "",
+        host_path=host_path,
+        special_path=special_path,
+        servers=servers,
         disk_empty_dir=bool(empty_dirs),
         mirror=_MIRROR in metadata.annotations,
         started=status.phase != "Pending",

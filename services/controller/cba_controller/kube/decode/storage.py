@@ -1,4 +1,4 @@
-"""Decodes claims, volumes, storage classes, attachments, CSI drivers' reports and Longhorn's replicas."""
+"""Decodes claims, volumes, storage classes, attachments, and what CSI drivers, Longhorn and Rook report."""
 
 from collections.abc import Mapping
 from operator import attrgetter
@@ -8,8 +8,18 @@ from msgspec import Raw
 from cba_controller.kube.decode.quantities import Quantities
 from cba_controller.kube.decode.requests import Requirements
 from cba_controller.kube.decode.selectors import LabelSelector, NodeSelector, to_node_terms, to_selector
+from cba_controller.kube.decode.servers import NetworkSources
 from cba_controller.kube.decode.sharing import shared, shared_labels
-from cba_controller.kube.decode.wire import Identity, Json, Wire, grouped, parse, parse_field, parse_object
+from cba_controller.kube.decode.wire import (
+    Identity,
+    Json,
+    Wire,
+    grouped,
+    identify,
+    parse,
+    parse_field,
+    parse_object,
+)
 from cba_controller.model import (
     CSIStorageCapacity,
     NodeTerm,
@@ -20,6 +30,8 @@ from cba_controller.model import (
     VolumeAttachment,
 )
 from cba_controller.model.quantities import parse_quantity
+from cba_controller.model.storage import CephHealth
+from cba_controller.model.times import parse_time
 
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
@@ -27,13 +39,10 @@ _HOST_KEYS = ("hostname", "node", "nodename", "nodeid")
 """The last part of the topology keys that local disk drivers use, as in `topology.topolvm.io/node`."""
 
 
-class _StorageSpec(Wire):
+class _ClaimSpec(Wire):
     storage_class_name: str = ""
     access_modes: tuple[str, ...] = ()
     volume_mode: str = "Filesystem"
-
-
-class _ClaimSpec(_StorageSpec):
     volume_name: str = ""
     resources: Requirements = Requirements()
     selector: LabelSelector | None = None
@@ -59,13 +68,10 @@ class _VolumeAffinity(Wire):
     required: NodeSelector | None = None
 
 
-class _CSISource(Wire):
-    driver: str = ""
-    volume_handle: str = ""
-
-
-class _VolumeSpec(_StorageSpec):
-    csi: _CSISource = _CSISource()
+class _VolumeSpec(NetworkSources):
+    storage_class_name: str = ""
+    access_modes: tuple[str, ...] = ()
+    volume_mode: str = "Filesystem"
     capacity: Quantities = {}
     node_affinity: _VolumeAffinity = _VolumeAffinity()
     local: Wire | None = None
@@ -91,8 +97,10 @@ def decode_volume(raw: Json) -> PersistentVolume:
         size=parse_quantity(spec.capacity.get("storage", 0)),
         access_modes=spec.access_modes,
         volume_mode=shared(spec.volume_mode),
-        driver=shared(spec.csi.driver),
-        handle=spec.csi.volume_handle,
+        driver=shared(spec.csi.driver) if spec.csi else "",
+        handle=spec.csi.volume_handle if spec.csi else "",
+        bound=spec.claim_ref is not None and status.phase not in ("Released", "Failed"),
+        servers=spec.servers(),
     )
 
 
@@ -212,3 +220,28 @@ def decode_attachment(raw: Json) -> VolumeAttachment:
 def decode_replica_node(raw: Json) -> str | None:
     """Returns the node that holds a Longhorn replica, or None until it has been given one."""
     return shared(parse_field(raw, "spec.nodeID", str)) or None
+
+
+class _LonghornStatus(Wire):
+    state: str = ""
+    robustness: str = ""
+
+
+def decode_robustness(raw: Json) -> str | None:
+    """Returns a Longhorn volume's robustness, or None if there is nothing to wait for."""
+    status = parse_field(raw, "status", _LonghornStatus)
+    # Longhorn does not judge a volume that is not attached, unless it is beyond use.
+    is_unjudged = status.robustness in ("", "unknown") and status.state in ("", "creating", "detached")
+    return None if is_unjudged or status.robustness == "healthy" else shared(status.robustness or "unknown")
+
+
+class _CephStatus(Wire):
+    health: str = ""
+    details: dict[str, Wire] = {}
+    last_checked: str = ""
+
+
+def decode_ceph_health(raw: Json) -> CephHealth:
+    ceph = parse_field(raw, "status.ceph", _CephStatus)
+    problem = "" if ceph.health == "HEALTH_OK" else ", ".join((ceph.health or "no health", *ceph.details))
+    return CephHealth(identify(raw).namespace, problem, parse_time(ceph.last_checked) or 0)

@@ -18,31 +18,29 @@ from cba_controller.model import (
 from cba_controller.model.protection import POD_MARKS, protections
 from cba_controller.policy.rules.rule import Candidate
 from cba_controller.policy.scale_up.pool import SleeperPool
-from cba_controller.scheduling.matching import CORDON, tolerates
+from cba_controller.scheduling.matching import CORDON, matches_terms, tolerates
 
 _UPGRADE_POD_LABEL = "upgrade.cattle.io/plan"
 _REPLICATING_KINDS = ("ReplicaSet", "ReplicationController", "StatefulSet", "CloneSet")
 """Owners that replace an evicted pod with an equal one, so that no work is lost."""
 _POSTGRES_LABEL = "cnpg.io/cluster"
 """CloudNativePG starts an evicted instance again, also where it gives it no PodDisruptionBudget."""
-_PINNED_BY_DATA = (findings.STATEFUL_EMPTY_DIR, findings.HOST_PATH, findings.LOCAL_VOLUME)
+_PINNED_BY_DATA = (
+    findings.STATEFUL_EMPTY_DIR,
+    findings.HOST_PATH,
+    findings.SPECIAL_PATH,
+    findings.WOULD_STRAY,
+    findings.LOCAL_VOLUME,
+)
 
 
 def holds_storage(it: Candidate) -> Verdict | None:
-    """Objects to a node with a Longhorn replica or a Ceph daemon, unless it only reboots or is allowed."""
+    """Objects to a node that holds or serves storage, unless it only reboots or is allowed."""
     allowed = it.config.drain.allow_storage_nodes or keys.is_true(
         it.node.annotations.get(keys.ALLOW_STORAGE_OFF)
     )
     reboots = it.trigger is DrainTrigger.REPLACEMENT and not is_on_aws(it.node, it.config)
-    return None if allowed or reboots or _is_forced(it) else storage_on(it)
-
-
-def storage_on(it: Candidate) -> Verdict | None:
-    """Names a Longhorn replica or a Ceph daemon on the node."""
-    if replica := it.snapshot.longhorn_replicas.get(it.node.name):
-        return Verdict(findings.LONGHORN_REPLICA, name=replica)
-    daemons = (pod for pod in it.snapshot.on(it.node.name).pods if pod.is_ceph_daemon)
-    return next((Verdict(findings.CEPH_DAEMON, pod=pod.key) for pod in daemons), None)
+    return None if allowed or reboots or _is_forced(it) else it.removal.stores.held_by(it.node)
 
 
 def not_evictable(it: Candidate) -> Verdict | None:
@@ -182,25 +180,34 @@ def _why_work_is_lost(it: Candidate, pod: Pod) -> Verdict | None:
 
 
 def _why_data_is_lost(it: Candidate, pod: Pod) -> Verdict | None:
-    if not (pod.disk_empty_dir or pod.host_path or pod.claims):
-        return None
-    drain, replaced = it.config.drain, it.trigger is DrainTrigger.REPLACEMENT
-    if (
-        pod.disk_empty_dir
-        and pod.owner_kind == "StatefulSet"
-        and not (drain.evict_stateful_empty_dir or replaced)
-    ):
+    drain = it.config.drain
+    if pod.disk_empty_dir and pod.owner_kind == "StatefulSet" and not drain.evict_stateful_empty_dir:
         return Verdict(findings.STATEFUL_EMPTY_DIR, pod=pod.key)
-    # A reboot leaves the disks as they are.
-    if drain.evict_local_storage or (replaced and not is_on_aws(it.node, it.config)):
+    if drain.evict_local_storage or not (pod.host_path or pod.special_path or pod.claims):
         return None
+    claims = (it.snapshot.claims.get(f"{pod.namespace}/{name}") for name in pod.claims)
+    local = [v for claim in claims if claim and (v := it.snapshot.volumes.get(claim.volume)) and v.local]
     if pod.host_path:
-        return Verdict(findings.HOST_PATH, pod=pod.key, name=pod.host_path)
-    for name in pod.claims:
-        claim = it.snapshot.claims.get(f"{pod.namespace}/{name}")
-        if claim and (volume := it.snapshot.volumes.get(claim.volume)) and volume.local:
-            return Verdict(findings.LOCAL_VOLUME, pod=pod.key, name=volume.name)
-    return None
+        finding, name = findings.HOST_PATH, pod.host_path
+    elif local:
+        finding, name = findings.LOCAL_VOLUME, local[0].name
+    elif pod.special_path:
+        finding, name = findings.SPECIAL_PATH, pod.special_path
+    else:
+        return None
+    if it.trigger is DrainTrigger.REPLACEMENT and not is_on_aws(it.node, it.config):
+        # A reboot leaves disks and devices as they are, which helps only a pod that comes back to them.
+        if any(volume.node_affinity for volume in local) or not _selects_another_node(it, pod):
+            return None
+        finding = findings.WOULD_STRAY
+    return Verdict(finding, pod=pod.key, name=name)
+
+
+def _selects_another_node(it: Candidate, pod: Pod) -> bool:
+    needs = it.snapshot.templates.successor(pod).needs
+    others = (node for node in it.snapshot.nodes.values() if node.name != it.node.name)
+    selected = (node for node in others if needs.node_selector.items() <= node.labels.items())
+    return any(matches_terms(node, needs.node_affinity) for node in selected)
 
 
 def _allows_eviction(budget: PodDisruptionBudget, pod: Pod) -> bool:

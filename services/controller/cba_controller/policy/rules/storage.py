@@ -1,8 +1,12 @@
 """Rules that let storage nodes be replaced one at a time, each once the storage has recovered."""
 
 from cba_controller.model import ActionKind, Verdict, findings
-from cba_controller.policy.rules.pods import storage_on
+from cba_controller.model.storage import CONFIRMED_HEALTHY, LONGHORN, ROOK
+from cba_controller.model.times import format_time, parse_time
 from cba_controller.policy.rules.rule import Candidate
+
+_CEPH_REPORT_LASTS = 600
+"""Rook checks once a minute by default. An older report means that its operator is not at work."""
 
 
 def another_is_replaced(it: Candidate) -> Verdict | None:
@@ -17,7 +21,11 @@ def another_is_replaced(it: Candidate) -> Verdict | None:
     if not it.context.reconsidered:
         begun += (action.node for action in snapshot.running.values() if action.verb is ActionKind.REPLACE)
         begun += (node.name for node in it.removal.removed)
-    return Verdict(findings.STORAGE_GOES_ALONE, begun[0]) if begun and storage_on(it) else None
+    return (
+        Verdict(findings.STORAGE_GOES_ALONE, begun[0])
+        if begun and it.removal.stores.held_by(it.node)
+        else None
+    )
 
 
 def still_recovering(it: Candidate) -> Verdict | None:
@@ -25,14 +33,59 @@ def still_recovering(it: Candidate) -> Verdict | None:
 
     Longhorn's budgets are for one node each, and Rook can be told to make none.
     """
-    if it.config.replacement.force or not storage_on(it):
-        return None
-    daemons = (pod for pod in it.snapshot.on(it.node.name).pods if pod.is_ceph_daemon)
-    ceph = any(not it.context.budgets_of(pod) for pod in daemons)
-    longhorn = it.node.name in it.snapshot.longhorn_replicas
-    for pod in it.context.unready_pods:
-        if pod.node != it.node.name and (
-            (ceph and pod.is_ceph_daemon) or (longhorn and pod.is_instance_manager)
-        ):
+    stores = _stores_to_wait_for(it)
+    if all(it.context.budgets_of(pod) for pod in it.snapshot.on(it.node.name).pods if pod.is_ceph_daemon):
+        stores.discard(ROOK)
+    for store, pod in it.removal.stores.unready if stores else ():
+        if store in stores and pod.node != it.node.name:
             return Verdict(findings.STORAGE_RECOVERING, pod=pod.key)
     return None
+
+
+def not_known_healthy(it: Candidate) -> Verdict | None:
+    """Waits until each store on the node says that it is healthy, or a person says so.
+
+    A person's word counts until one of the store's nodes next goes down or comes up.
+    """
+    if not (stores := _stores_to_wait_for(it)):
+        return None
+    nodes = (it.snapshot.nodes[name] for store in stores for name in it.removal.stores.nodes[store])
+    changed_at = int(max(max(node.ready_changed, node.history.booted_at) for node in nodes))
+    confirmed = parse_time(it.node.annotations.get(CONFIRMED_HEALTHY, ""))
+    if confirmed is not None and confirmed >= changed_at:
+        return None
+    remedy = Verdict(findings.CONFIRM_HEALTH, it.node.name, name=format_time(changed_at))
+    for store in sorted(stores):
+        if (problem := _problem_of(it, store, changed_at)) is None:
+            return Verdict(findings.STORAGE_HEALTH_UNKNOWN, name=store, cause=remedy)
+        if problem:
+            return Verdict(findings.STORAGE_UNHEALTHY, name=store, text=problem, cause=remedy)
+    return None
+
+
+def fell_ill_meanwhile(it: Candidate) -> Verdict | None:
+    """Asks again after the waits of a cordoned node. Once its storage pods are evicted, it is the cause."""
+    pods = it.snapshot.on(it.node.name).pods
+    serves = any(pod.is_instance_manager or it.removal.stores.store_of(pod) for pod in pods)
+    return not_known_healthy(it) if serves else None
+
+
+def _stores_to_wait_for(it: Candidate) -> set[str]:
+    return set() if it.config.replacement.force else {s for s, _ in it.removal.stores.on(it.node.name)}
+
+
+def _problem_of(it: Candidate, store: str, changed_at: float) -> str | None:
+    """Returns what the store says is wrong with it: "" if nothing is, and None if that cannot be read."""
+    snapshot = it.snapshot
+    if store == LONGHORN and (unhealthy := snapshot.longhorn_unhealthy) is not None:
+        return next((f"volume {key} is {robustness}" for key, robustness in unhealthy.items()), "")
+    if store != ROOK:
+        return None
+    oldest = it.context.now - _CEPH_REPORT_LASTS
+    reports = {each.namespace: each for each in snapshot.ceph_health.values() if each.checked_at > oldest}
+    for namespace in sorted({pod.namespace for pod in snapshot.on(it.node.name).pods if pod.is_ceph_daemon}):
+        if (report := reports.get(namespace)) is None:
+            return None
+        if report.problem or report.checked_at <= changed_at:
+            return report.problem or "Rook has not checked it since one of its nodes came up or went down"
+    return ""

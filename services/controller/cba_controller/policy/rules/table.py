@@ -88,6 +88,8 @@ RULES = (
     Rule(replacement.strands_controller, (Stage.AT_REST, Stage.EVICTION), only=REPLACEMENT),
     Rule(storage.another_is_replaced, BEFORE_CORDON, CALL_OFF, only=REPLACEMENT),
     Rule(storage.still_recovering, BEFORE_CORDON, CALL_OFF, only=REPLACEMENT),
+    Rule(storage.not_known_healthy, BEFORE_CORDON, CALL_OFF, only=REPLACEMENT),
+    Rule(storage.fell_ill_meanwhile, (Stage.AT_REST,), WAIT, only=REPLACEMENT),
     Rule(pods.budget_forbids, PLANNING, exempt=REPLACEMENT),
     Rule(pods.budget_outlasts_cordon, PLANNING, only=REPLACEMENT),
     # No other pod is moved for a replacement that a budget may yet defeat.

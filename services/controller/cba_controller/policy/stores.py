@@ -1,0 +1,85 @@
+"""What the nodes hold or serve for others: replicas, storage daemons and network volumes."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from cba_controller.config.values import matches_all
+from cba_controller.model import Node, Pod, Verdict, findings
+from cba_controller.model.storage import LONGHORN, ROOK, STORAGE_PODS
+from cba_controller.policy.context import PlanContext
+
+_TELLING_LABELS = frozenset(item for _, labels in STORAGE_PODS for item in labels.items())
+
+
+class Stores:
+    """The storage of one snapshot. What looks at every node is worked out on first use."""
+
+    def __init__(self, context: PlanContext) -> None:
+        self._snapshot = context.snapshot
+        self._named = context.config.drain.storage_pods
+
+    def store_of(self, pod: Pod) -> str:
+        """Returns the store whose data this pod holds, or an empty string."""
+        if not _TELLING_LABELS.isdisjoint(pod.labels.items()):
+            for store, labels in STORAGE_PODS:
+                if matches_all(labels, pod.labels):
+                    return store
+        for labels in self._named:
+            if matches_all(labels, pod.labels):
+                return ",".join(f"{key}={value}" if value else key for key, value in labels.items())
+        return ""
+
+    def on(self, node: str) -> Iterator[tuple[str, Verdict]]:
+        """Yields each replicated store that has data on the node, with what shows it."""
+        if replica := self._snapshot.longhorn_replicas.get(node):
+            yield LONGHORN, Verdict(findings.LONGHORN_REPLICA, name=replica)
+        for pod in self._snapshot.on(node).pods:
+            if store := self.store_of(pod):
+                finding = findings.CEPH_DAEMON if store == ROOK else findings.STORAGE_POD
+                yield store, Verdict(finding, pod=pod.key, name=store)
+
+    def held_by(self, node: Node) -> Verdict | None:
+        """Names something that the node holds or serves."""
+        for _, verdict in self.on(node.name):
+            return verdict
+        names = map(_short, (node.name, node.address, *node.other_addresses)) if self._served else ()
+        return next((self._served[name] for name in names if name in self._served), None)
+
+    @cached_property
+    def nodes(self) -> dict[str, set[str]]:
+        """By replicated store, the nodes that have its data."""
+        found: dict[str, set[str]] = {}
+        for name in self._snapshot.nodes:
+            for store, _ in self.on(name):
+                found.setdefault(store, set()).add(name)
+        return found
+
+    @cached_property
+    def unready(self) -> list[tuple[str, Pod]]:
+        """The storage pods that are not Ready, with their stores, less those of nodes out of service."""
+        snapshot = self._snapshot
+        up = (name for name, node in snapshot.nodes.items() if node.ready and not node.cordoned)
+        pods = (*snapshot.unbound, *(pod for name in up for pod in snapshot.on(name).pods if not pod.ready))
+        stores = ((LONGHORN if pod.is_instance_manager else self.store_of(pod), pod) for pod in pods)
+        return [(store, pod) for store, pod in stores if store]
+
+    @cached_property
+    def _served(self) -> dict[str, Verdict]:
+        """By host, a volume that it serves.
+
+        A claim is use enough: its next pod would be bound to another node, hang there, and wake nothing.
+        """
+        snapshot = self._snapshot
+        mounting = [pod for held in snapshot.bound.values() for pod in held.with_servers]
+        mounting += (pod for pod in snapshot.unbound if pod.servers)
+        pods = {host: pod for pod in mounting for host in pod.servers}
+        volumes = {host: v for v in snapshot.volumes.values() if v.bound for host in v.servers}
+        return {_short(host): Verdict(findings.SERVES_POD, pod=pod.key) for host, pod in pods.items()} | {
+            _short(host): Verdict(findings.SERVES_VOLUME, name=v.name) for host, v in volumes.items()
+        }
+
+
+def _short(host: str) -> str:
+    """Drops a host name's domain, which Nodes and volumes often differ in. A Service is no host."""
+    labels = host.lower().split(".")
+    return host if labels[-1].isdecimal() or "svc" in labels else labels[0]
