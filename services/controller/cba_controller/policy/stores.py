@@ -46,13 +46,13 @@ class Stores:
         return next((self._served[name] for name in names if name in self._served), None)
 
     @cached_property
-    def nodes(self) -> dict[str, set[str]]:
-        """By replicated store, the nodes that have its data."""
-        found: dict[str, set[str]] = {}
-        for name in self._snapshot.nodes:
-            for store, _ in self.on(name):
-                found.setdefault(store, set()).add(name)
-        return found
+    def changed_at(self) -> dict[str, int]:
+        """By replicated store, when one of its nodes last went down or came up."""
+        times: dict[str, int] = {}
+        for node in self._snapshot.nodes.values():
+            for store, _ in self.on(node.name):
+                times[store] = int(max(times.get(store, 0), node.ready_changed, node.history.booted_at))
+        return times
 
     @cached_property
     def unready(self) -> list[tuple[str, Pod]]:

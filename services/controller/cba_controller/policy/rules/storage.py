@@ -49,8 +49,7 @@ def not_known_healthy(it: Candidate) -> Verdict | None:
     """
     if not (stores := _stores_to_wait_for(it)):
         return None
-    nodes = (it.snapshot.nodes[name] for store in stores for name in it.removal.stores.nodes[store])
-    changed_at = int(max(max(node.ready_changed, node.history.booted_at) for node in nodes))
+    changed_at = max(it.removal.stores.changed_at[store] for store in stores)
     confirmed = parse_time(it.node.annotations.get(CONFIRMED_HEALTHY, ""))
     if confirmed is not None and confirmed >= changed_at:
         return None
