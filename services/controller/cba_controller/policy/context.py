@@ -128,12 +128,6 @@ class PlanContext:
         return [node for node in nodes if wait_of(node) is not Wait.WORK]
 
     @cached_property
-    def unready_pods(self) -> list[Pod]:
-        """The workload pods that are not Ready, and have either no node or one that is in service."""
-        bound = (pod for node in self.schedulable for pod in self.snapshot.on(node.name).workload)
-        return [pod for pod in (*self.snapshot.unbound, *bound) if not (pod.ready and pod.node)]
-
-    @cached_property
     def powered_down(self) -> list[Node]:
         """Nodes that are marked off, longest off first."""
         return sorted(self.in_phase(*MARKED_OFF), key=lambda node: (node.marks.off_since or 0, node.name))

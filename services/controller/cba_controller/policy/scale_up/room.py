@@ -53,7 +53,7 @@ def _room(context: PlanContext, pool: SleeperPool, placed: Mapping[str, Verdict]
 
 
 def _to_evict(context: PlanContext, node: Node) -> Sequence[Pod]:
-    pods = context.snapshot.on(node.name).workload
+    pods = map(context.snapshot.templates.successor, context.snapshot.on(node.name).workload)
     return [pod for pod in pods if pod.deleted_at is None and not pod.is_instance_manager]
 
 
