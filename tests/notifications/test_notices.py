@@ -8,7 +8,8 @@ from cba_controller.config.loading import load_config
 from cba_controller.config.published import without_secrets
 from cba_controller.config.schema import Notifications
 from cba_controller.lifecycle import transitions
-from cba_controller.model import ClusterState, Phase, Replacement, Step, WakeTrigger
+from cba_controller.model import ClusterState, Owner, Phase, Replacement, Step, WakeTrigger, keys
+from cba_controller.model.cron_jobs import CronJob, CronJobs
 from cba_controller.notifications.outbox import MOST_OPEN, Outbox
 from cba_controller.notifications.receivers import receivers
 from cba_controller.notifications.troubles import Notice, ends, troubles
@@ -70,8 +71,60 @@ def test_a_halted_roll_and_the_pods_of_one_owner_are_one_trouble_each():
     assert len(ends(set(found), *seen())) == 2
 
 
-def news(*keys):
-    return {key: Notice(key, "", True) for key in keys}
+def run_of(minute, node=""):
+    return a_pod(f"run-{minute}", node, cpu=99, owner=Owner("Job", f"sync-{30_000_000 + minute}"))
+
+
+def test_the_runs_of_a_cron_job_are_one_trouble_until_one_gets_a_machine():
+    def known(**fields):
+        job = CronJob("default", "sync", "* * * * *", a_pod(), last_scheduled=NOW, **fields)
+        return {"cron_jobs": CronJobs({job.key: job})}
+
+    told = {key for n in range(3) for key in troubles(*seen(a_sleeper(), pods=[run_of(n)], **known()))}
+    assert told == {"pod/CronJob default/sync"}
+    assert ends(told, *seen(a_sleeper(), **known(last_succeeded=NOW - HOUR))) == {}
+    assert ends(told, *seen(a_node("a"), pods=[run_of(4, "a")], **known())).keys() == told
+    assert ends(told, *seen(**known(last_succeeded=NOW + 5))).keys() == told
+    assert ends(told, *seen()).keys() == told
+
+
+@pytest.mark.parametrize(
+    ("block", "override"),
+    [
+        ({"pods": [a_pod("db", "a", host_path="/data")]}, "drain.evictLocalStorage"),
+        ({"longhorn_replicas": {"a": "r-1"}}, keys.ALLOW_STORAGE_OFF),
+    ],
+)
+def test_a_blocked_replacement_names_its_override_and_lasts_until_it_may_go(block, override):
+    node = a_node("a", annotations={keys.REPLACE: "true"}, provider_id="aws:///z/i-1")
+    snapshot, plan = seen(node, a_node("b"), **block)
+    found = troubles(snapshot, plan)
+    assert (list(found), override in found["blocked/a"].body) == (["blocked/a"], True)
+    assert ends(set(found), snapshot, seen()[1]) == {}
+
+    begun = ClusterState(1, replacements=(Replacement("a", node.uid, "i", Step.DRAINING, NOW),))
+    assert ends(set(found), *seen(node, state=begun))["blocked/a"].title.endswith("no longer blocked")
+    assert ends(set(found), *seen(a_node("a")))["blocked/a"].title == "a no longer asks to be replaced"
+
+
+def news(*names):
+    return {name: Notice(name, "", True) for name in names}
+
+
+@pytest.mark.parametrize("kind", ["pod", "blocked"])
+def test_minor_troubles_leave_half_of_the_hour_to_machines_which_go_first(kind):
+    outbox, sent = Outbox((), most_per_hour=20), 0
+    while message := outbox.next_message(news(f"{kind}/{sent}"), {}, sent):
+        outbox.delivered(message[1], sent := sent + 1)
+    assert sent == 10
+    assert outbox.next_message(news(f"{kind}/new", "wake/a"), {}, sent)[0].title == "wake/a"
+
+
+def test_thousands_of_blocked_nodes_make_one_message_and_crowd_out_no_pod():
+    outbox, blocked = Outbox((), 20), news(*(f"blocked/{n}" for n in range(5000)))
+    outbox.delivered(outbox.next_message(blocked, {}, 0)[1], 0)
+    assert outbox.next_message(blocked, {}, 1) is None
+    assert outbox.next_message(blocked | news("pod/p"), {}, 2)[0].title == "pod/p"
 
 
 def test_much_news_is_joined_and_news_over_the_limit_waits():

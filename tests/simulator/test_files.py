@@ -1,3 +1,4 @@
+import csv
 import json
 import subprocess
 import xml.etree.ElementTree as ET
@@ -142,3 +143,16 @@ def test_the_command_prints_json_shows_progress_and_plots(tmp_path):
     assert (summary["jobsWaitedOver30s"], summary["kwh"]) == (2, None)
     assert "2 of 2 jobs" in done.stderr
     assert len(ET.parse(tmp_path / "on.svg").findall(".//{*}path")) == 2
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", "'=1", "a;=1", "a\t=1", "a\n=1", '"=1"'])
+def test_saved_text_is_no_formula_and_reads_back_the_same(tmp_path, name):
+    size = {"cpu": 1000, "memory": GIB}
+    machine = MachineDescription(name, size, {"-a": "b"}, (Taint("-a", "NoSchedule"),), None)
+    job = Job(name, 0, 1, size, {"-a": "b"}, (Toleration("-a", "Exists"),), False)
+    files.save(tmp_path, [machine], [job])
+    assert (read_machines(tmp_path / "machines.csv"), read_jobs(tmp_path / "jobs.csv")) == ([machine], [job])
+    for file in tmp_path.iterdir():
+        for separator in ",;\t":
+            rows = csv.reader(file.read_text().splitlines(), delimiter=separator)
+            assert [cell for row in rows for cell in row if cell.startswith(tuple("=+-@"))] == []

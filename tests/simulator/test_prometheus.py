@@ -144,6 +144,10 @@ def test_a_cluster_is_read_from_its_series_and_saved(url, tmp_path):
         ("{url}", "1s", "in that time"),
         ("{url}/nothing", "1d", "answers 404 Not Found"),
         ("http://me:hunter2@127.0.0.1:1", "1d", "http://127.0.0.1:1 cannot be queried"),
+        ("http://127.0.0.1:1/hunter2?token=hunter2#hunter2", "1d", "http://127.0.0.1:1 cannot be queried"),
+        ("{url}/nothing?token=hunter2", "1d", "answers 404 Not Found"),
+        ("{url}?token=hunter2", "1s", "in that time"),
+        ("{url}?timeout=hunter2", "1d", "refuses a query"),
         ("ftp://127.0.0.1", "1d", "must be an address"),
     ],
 )

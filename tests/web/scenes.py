@@ -81,12 +81,12 @@ def large_cluster(nodes, pending=0, *, word_length=5):
 
 
 class TrackedReplica:
-    """A StatusTracker, with a clock that moves only when told to."""
+    """A StatusTracker, with a clock that moves only when told to. Its wall clock is off by `error`."""
 
-    def __init__(self, identity="controller-a", now=T0, **settings):
-        self.now = now
+    def __init__(self, identity="controller-a", now=T0, error=0, **settings):
+        self.now, self.error = now, error
         self.config = Config(health_address="127.0.0.1:0", metrics_address="127.0.0.1:0", **settings)
-        self.tracker = StatusTracker(self.config, identity, lambda: self.now)
+        self.tracker = StatusTracker(self.config, identity, lambda: self.now + self.error, lambda: self.now)
         self.tracker.stale = ""
         self.tracker.leading = not self.config.dry_run
 

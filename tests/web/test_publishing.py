@@ -1,8 +1,6 @@
 """The status ConfigMap, on a real API server."""
 
-import asyncio
 import base64
-import contextlib
 import json
 
 import aiohttp
@@ -13,30 +11,16 @@ from structlog.testing import capture_logs
 from cba_controller.kube.client import connect
 from cba_controller.kube.resources import STATUS_NAME
 from cba_controller.model import ClusterError, Conflict, Reason
-from cba_controller.status import publishing
 from cba_controller.status.schema import REFRESH_SECONDS, STALE_SECONDS, Change
 from cba_controller.status.store import read_status, write_status
 from cba_controller.status.timeline import MOST_IN_ALL
 from cba_controller.web.server import serve
 from tests.support.builders import HOUR
 from tests.support.sandbox_waiting import consistently, eventually
-from tests.web.scenes import T0, TrackedReplica, a_verdict, cluster_of, large_cluster, node_in
-
-RACK = cluster_of(node_in("a"), node_in("b", "off"))
-
-
-@pytest.fixture(autouse=True)
-def hurried(monkeypatch):
-    monkeypatch.setattr(publishing, "LOOK_SECONDS", 0.01)
-    monkeypatch.setattr(publishing, "RETRY_SECONDS", 0.01)
-    monkeypatch.setattr(publishing, "LONG_RETRY_SECONDS", 0.1)
-    monkeypatch.setattr(publishing, "write_gap", lambda nodes: 0)
-
-
-@pytest.fixture
-async def kube(control_plane, api):
-    async with connect(control_plane.kubeconfig, namespace="default") as client:
-        yield client
+from tests.web.publishers import RACK, published, running, says
+from tests.web.publishers import hurried as hurried
+from tests.web.publishers import kube as kube
+from tests.web.scenes import T0, TrackedReplica, a_verdict, large_cluster
 
 
 @pytest.fixture
@@ -52,31 +36,6 @@ def watched(client):
     calls, request = [], client.request
     client.request = lambda method, *rest, **more: calls.append(method) or request(method, *rest, **more)
     return calls
-
-
-@contextlib.asynccontextmanager
-async def running(replica, client):
-    replica.show(RACK)
-    task = asyncio.create_task(publishing.Publisher(client, replica.tracker).run())
-    try:
-        yield replica
-    finally:
-        task.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await task
-
-
-async def published(api):
-    """As kubectl shows it."""
-    found = await api.find("ConfigMap", STATUS_NAME)
-    return json.loads(found["data"]["status.json"]) if found else {}
-
-
-def says(api, **fields):
-    async def holds():
-        return fields.items() <= (await published(api)).items()
-
-    return holds
 
 
 async def test_one_call_for_a_change_one_a_minute_and_none_for_numbers(api, kube):

@@ -1,9 +1,11 @@
 """The error for a configuration that cannot be used."""
 
+from cba_controller.config.hiding import without_urls
+
 
 class ConfigError(Exception):
-    """Holds every problem that was found, each as `key: cause`."""
+    """Holds every problem that was found, each as `key: cause`. None quotes a URL."""
 
     def __init__(self, *problems: str) -> None:
-        super().__init__("\n".join(problems))
-        self.problems = problems
+        self.problems = tuple(map(without_urls, problems))
+        super().__init__("\n".join(self.problems))

@@ -151,6 +151,8 @@ def _warnings_about(config: Config) -> Iterator[str]:
             f"loadAverageStrategy.scaleDownThreshold: {load.scale_down_threshold:g} is not below "
             f"scaleUpThreshold ({load.scale_up_threshold:g}), so no load counts as steady"
         )
+    if "://" in (config.notifications.urls_file or ""):
+        yield "notifications.urlsFile: is a URL, so nothing is sent to it: give the path of a file of URLs"
     if config.backoff.initial > config.backoff.maximum:
         yield "backoff.initial: is longer than backoff.maximum"
     yield from _warnings_about_ceiling("", config)

@@ -4,6 +4,7 @@ from difflib import get_close_matches
 
 from pydantic_core import ErrorDetails
 
+from cba_controller.config.hiding import MAY_HOLD_SECRETS
 from cba_controller.config.keys import all_keys
 from cba_controller.config.values import shown
 
@@ -47,6 +48,9 @@ def location(error: ErrorDetails) -> str:
 def cause(error: ErrorDetails) -> str:
     """Returns what is wrong, as a phrase to follow the key's name."""
     kind, given = error["type"], shown(error["input"])
+    wants_more = kind.startswith(("tuple", "dict", "model"))
+    if wants_more and isinstance(error["input"], str) and set(error["loc"][:1]) & set(MAY_HOLD_SECRETS):
+        given = "text"
     if kind == "extra_forbidden":
         return f"unknown key; {_suggestion(key_path(error))}"
     if kind == "missing":

@@ -13,7 +13,7 @@ def service_of(url: str) -> str:
     logging.getLogger("apprise").disabled = True
     if service := apprise.Apprise.instantiate(url.strip()):
         return str(service.service_name)
-    raise ValueError("is not a URL that Apprise can use, such as ntfys://ntfy.example.com/TOPIC")
+    raise ValueError("is not a URL that Apprise can use, such as ntfys:// followed by HOST/TOPIC")
 
 
 def _usable(url: SecretStr) -> SecretStr:

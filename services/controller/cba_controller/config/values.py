@@ -79,6 +79,8 @@ def shown(value: object) -> str:
         return "a map" if isinstance(value, dict) else "a list"
     if isinstance(value, bool | None):
         return {True: "true", False: "false", None: "nothing"}[value]
+    if isinstance(value, str) and "://" in value:
+        return "a URL"
     return repr(f"{value[:60]}..." if isinstance(value, str) and len(value) > 60 else value)
 
 

@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cba_controller.config.hiding import shown_path
 from cba_controller.config.receivers import service_of
 from cba_controller.config.schema import Notifications
 from cba_controller.model import Delivery, PowerError
@@ -52,7 +53,8 @@ def receivers(settings: Notifications) -> tuple[list[Receiver], list[Delivery]]:
         lines = Path(settings.urls_file).read_text("utf-8-sig").splitlines() if settings.urls_file else []
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or "it is not UTF-8 text"
-        problems.append(Delivery("notifications.urlsFile", f"{settings.urls_file} cannot be read: {cause}"))
+        file = shown_path(settings.urls_file or "")
+        problems.append(Delivery("notifications.urlsFile", f"{file} cannot be read: {cause}"))
     for number, line in enumerate(map(str.strip, lines), 1):
         if line and not line.startswith("#"):
             named[f"notifications.urlsFile, line {number}"] = line

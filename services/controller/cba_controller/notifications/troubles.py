@@ -3,7 +3,8 @@
 A trouble has a key such as `wake/node-3`, by which it is told only once.
 """
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from cba_controller.lifecycle.phase import phase_of
@@ -12,7 +13,13 @@ from cba_controller.policy.replacement import explain_halt
 
 UNSERVED = (Reason.FITS_NOWHERE, Reason.ALREADY_WOKEN)
 """The reasons of a pod that no machine can be woken for."""
+POD, BLOCKED = "pod/", "blocked/"
+MINOR = (POD, BLOCKED)
+"""The keys of the troubles that come after those of machines."""
 _ROLL = "roll/"
+_BLOCKS = (Reason.POD_HOLDS, Reason.STORAGE)
+_CRON_RUN = re.compile(r"(.+)-(2[5-9]|[3-9]\d)\d{6}")
+"""A CronJob names each Job after itself and the minute since 1970 in which the run was due."""
 
 
 class Notice(NamedTuple):
@@ -28,6 +35,9 @@ def troubles(snapshot: Snapshot, plan: Plan) -> dict[str, Notice]:
     found = dict(_of_nodes(snapshot))
     if halted := next((entry for entry in snapshot.state.replacements if entry.halted), None):
         found[_ROLL] = Notice("The replacement of nodes is halted", explain_halt(halted).detail, True)
+    for name, block in plan.replacements.items():
+        if block.reason in _BLOCKS:
+            found[BLOCKED + name] = Notice(f"The replacement of {name} is blocked", block.detail, True)
     for pod in _waiting_pods(snapshot, plan):
         if (verdict := plan.pods.get(pod.key)) and verdict.reason in UNSERVED and _key(pod) not in found:
             found[_key(pod)] = Notice(f"No machine can be woken for pod {pod.key}", verdict.detail, True)
@@ -37,7 +47,7 @@ def troubles(snapshot: Snapshot, plan: Plan) -> dict[str, Notice]:
 def ends(keys: set[str], snapshot: Snapshot, plan: Plan) -> dict[str, Notice]:
     """Returns the end of each of these troubles that is seen to be over. A new try is no end."""
     waiting = set(map(_key, _waiting_pods(snapshot, plan))) if keys else set()
-    over = {key: _end(key, snapshot.nodes, waiting) for key in sorted(keys)}
+    over = {key: _end(key, snapshot, plan, waiting) for key in sorted(keys)}
     return {key: Notice(title, "Nothing more needs doing.", False) for key, title in over.items() if title}
 
 
@@ -66,18 +76,35 @@ def _waiting_pods(snapshot: Snapshot, plan: Plan) -> list[Pod]:
 
 
 def _key(pod: Pod) -> str:
-    """The pods of one owner make one trouble."""
+    """The pods of one owner make one trouble, and so do all runs of a CronJob."""
+    if pod.owner and pod.owner.kind == "Job" and (run := _CRON_RUN.fullmatch(pod.owner.name)):
+        return f"pod/CronJob {pod.namespace}/{run[1]}"
     return f"pod/{pod.owner.kind} {pod.namespace}/{pod.owner.name}" if pod.owner else f"pod/pod {pod.key}"
 
 
-def _end(key: str, nodes: Mapping[str, Node], waiting: set[str]) -> str:
+def _is_between_runs(key: str, snapshot: Snapshot) -> bool:
+    """Whether this is the trouble of a CronJob that will run again, and whose last run found no machine."""
+    job = snapshot.cron_jobs.items.get(key.removeprefix("pod/CronJob "))
+    if job is None or (job.last_succeeded or -1) >= job.last_scheduled:
+        return False
+    return not any(_key(pod) == key for name in snapshot.nodes for pod in snapshot.on(name).workload)
+
+
+def _end(key: str, snapshot: Snapshot, plan: Plan, waiting: set[str]) -> str:
     kind, _, name = key.partition("/")
     if kind == "roll":
         return "The replacement of nodes is no longer halted"
     if kind == "pod":
-        return "" if key in waiting else f"{name[0].upper()}{name[1:]} no longer waits for a machine"
-    if (node := nodes.get(name)) is None:
+        lasts = key in waiting or _is_between_runs(key, snapshot)
+        return "" if lasts else f"{name[0].upper()}{name[1:]} no longer waits for a machine"
+    if (node := snapshot.nodes.get(name)) is None:
         return f"{name} is no longer in the cluster"
+    if kind == "blocked":
+        # Any other verdict, such as a closed window, may only hide the block.
+        verdict = plan.replacements.get(name)
+        if snapshot.state.replacement_of(node.uid) or (verdict and verdict.reason is Reason.QUEUED):
+            return f"The replacement of {name} is no longer blocked"
+        return "" if node.marks.wants_replacement else f"{name} no longer asks to be replaced"
     if kind == "wake":
         return f"{name} is back in service" if phase_of(node) is Phase.ON else ""
     if node.history.stop_failed:

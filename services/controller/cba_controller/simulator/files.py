@@ -9,7 +9,7 @@ from typing import Any
 from cba_controller.model import CPU, MEMORY, Labels, Resources, Taint
 from cba_controller.model.constraints import Toleration
 from cba_controller.simulator import cells
-from cba_controller.simulator.tables import Column, read_table
+from cba_controller.simulator.tables import Column, as_text, read_table
 from cba_controller.simulator.workload import GPU, Job, MachineDescription, WorkloadError
 
 MOST_JOBS = 500_000
@@ -90,7 +90,7 @@ def save(folder: Path, machines: Iterable[MachineDescription], jobs: Iterable[Jo
 
 def _write(path: Path, columns: Sequence[Column], rows: Iterable[Iterable[object]]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([(column.name for column in columns), *rows])
+        csv.writer(file).writerows([(column.name for column in columns), *map(as_text, rows)])
 
 
 def _resources(row: Mapping[str, Any]) -> Resources:

@@ -7,12 +7,14 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from cba_controller.config.hiding import HIDDEN, without_urls
 from cba_controller.simulator.workload import WorkloadError
 
 Series = tuple[str, ...]
 """The values of the labels that were asked for."""
 _DAY = 86400
 _STEP = 30
+_SHORTEST_SECRET = 4
 _TIMEOUT = aiohttp.ClientTimeout(total=150, connect=10)
 
 
@@ -42,7 +44,8 @@ class Prometheus:
         if self._url.scheme not in ("http", "https") or not self._url.host:
             raise WorkloadError("--prometheus must be an address such as http://localhost:9090")
         self._session = session
-        self.address = str(self._url.with_user(None))
+        self.address = str(self._url.origin())
+        """Any other part of the URL may hold a secret."""
         self.start, self.end = start, end
 
     async def highest(self, metric: str, by: Sequence[str]) -> dict[Series, float]:
@@ -83,11 +86,21 @@ class Prometheus:
             async with self._session.get(url, timeout=_TIMEOUT) as response:
                 answer = msgspec.json.decode(await response.read(), type=_Answer)
         except msgspec.DecodeError:
-            status = f"{response.status} {response.reason}"
+            status = f"{response.status} {self._quoted(response.reason or '')}"
             raise WorkloadError(f"{self.address} answers {status}, and not as Prometheus does") from None
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            cause = str(error).replace(str(url), self.address) or "it does not answer in time"
+            cause = self._quoted(str(error)) or "it does not answer in time"
             raise WorkloadError(f"{self.address} cannot be queried: {cause}") from None
         if answer.status != "success" or not answer.data:
-            raise WorkloadError(f"{self.address} refuses a query: {answer.error[:300]}")
+            raise WorkloadError(f"{self.address} refuses a query: {self._quoted(answer.error)}")
         return answer.data.result
+
+    def _quoted(self, words: str) -> str:
+        """Returns the words of the server or of the HTTP client, less the secrets that they may repeat."""
+        url, token = self._url, self._session.headers.get("Authorization", "").removeprefix("Bearer ")
+        raw = (pair.partition("=")[2] or pair for pair in url.raw_query_string.split("&"))
+        secrets = {token, url.password or "", *url.query.values(), *raw}
+        for secret in sorted(secrets, key=len, reverse=True):
+            if len(secret) >= _SHORTEST_SECRET:
+                words = words.replace(secret, HIDDEN)
+        return without_urls(words)[:300]

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,9 @@ _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 20
 _ERRORS_SHOWN = 10
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_CELL_START, _FORMULA = r"(^|[;\t\r\n])", r"""(?=['"\s]{0,99}[=+@-])"""
+"""A spreadsheet may split a line at semicolons or tabs, whatever we separate it with."""
+_BARE_FORMULA, _MARKED_FORMULA = re.compile(_CELL_START + _FORMULA), re.compile(f"{_CELL_START}'{_FORMULA}")
 
 
 class Column(NamedTuple):
@@ -25,6 +28,11 @@ class Column(NamedTuple):
     other_names: tuple[str, ...] = ()
 
 
+def as_text(row: Iterable[object]) -> list[object]:
+    """Puts an apostrophe before any text that a spreadsheet would run as a formula. Reading takes it off."""
+    return [_BARE_FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in row]
+
+
 def read_table(path: Path, columns: Sequence[Column], most: int) -> list[tuple[int, dict[str, Any]]]:
     """Returns each row's line number and parsed cells. More than `most` rows are an error."""
     rows, errors = [], []
@@ -32,6 +40,8 @@ def read_table(path: Path, columns: Sequence[Column], most: int) -> list[tuple[i
         row = {}
         for column in columns:
             text = cells.get(column.name, "")
+            if "'" in text:
+                text = _MARKED_FORMULA.sub(r"\1", text)
             try:
                 row[column.name] = column.parse(text)
             except ValueError as wanted:

@@ -9,7 +9,6 @@ import structlog
 from msgspec.structs import replace
 
 from cba_controller.kube.client import Api, ApiError
-from cba_controller.kube.resources import STATUS_NAME
 from cba_controller.model import ClusterError, Conflict
 from cba_controller.status.schema import REFRESH_SECONDS, Status
 from cba_controller.status.store import StoredStatus, fetch_status, write_status
@@ -43,6 +42,8 @@ class Publisher:
     def __init__(self, api: Api, tracker: StatusTracker) -> None:
         self._api, self._tracker = api, tracker
         self._loaded = False
+        self._caught_up = False
+        """Whether the tracker has the savings of the latest reading."""
         self._stored: StoredStatus | None = None
         """What the ConfigMap holds, as far as we know. None: it must be read."""
         self._seen: EncodedStatus | None = None
@@ -76,10 +77,9 @@ class Publisher:
         """Publishes the status if that is due, and returns how long to wait before looking again."""
         if self._stored is None:
             self._stored, self._change_key, self._seen = await fetch_status(self._api), None, None
+            self._caught_up = False
         if not self._loaded:
-            if cause := self._stored.unreadable_ledger:
-                log.warning("the savings by day are lost, and are estimated from the totals", cause=cause)
-            self._tracker.resume(self._stored.status, self._stored.ledger)
+            self._catch_up(self._stored)
             self._loaded = True
         current = await self._tracker.status()
         if current is None or current is self._seen:
@@ -89,21 +89,29 @@ class Publisher:
             self._warn_once("this dry run does not publish its status", obstacle)
             self._stored = None
             return max(RETRY_SECONDS, write_gap(len(status.nodes)))
+        if not self._caught_up:
+            self._catch_up(self._stored)
+            return 0
         is_recent = abs(self._tracker.clock() - self._written_at) < REFRESH_SECONDS - RETRY_SECONDS
         if news == self._change_key and is_recent:
             self._seen = current
             return LOOK_SECONDS
-        if self._stored.unreadable:
-            self._warn_once("the stored status is replaced, and savings start again", self._stored.unreadable)
-        began = time.monotonic()
-        version = await write_status(self._api, status, self._stored.version, current.ledger)
-        self._stored, self._seen, self._change_key = StoredStatus(version), current, news
+        began, kept = time.monotonic(), self._stored.kept
+        version = await write_status(self._api, status, self._stored.version, current.ledger, kept)
+        self._stored, self._seen, self._change_key = StoredStatus(version, kept=kept), current, news
         self._written_at, self._warned = self._tracker.clock(), ""
         return write_gap(len(status.nodes)) - (time.monotonic() - began)
 
+    def _catch_up(self, stored: StoredStatus) -> None:
+        """Another controller may have stored savings since we last read, and no write may lose them."""
+        for cause in filter(None, (stored.unreadable, stored.unreadable_ledger)):
+            log.warning("what cannot be read is kept, and savings go on from the rest", cause=cause)
+        self._tracker.resume(stored.status, stored.ledger)
+        self._caught_up = True
+
     def _obstacle(self, stored: StoredStatus, ours: Status) -> str:
         if stored.unreadable:
-            return f"{stored.unreadable}. If no other controller runs, delete ConfigMap {STATUS_NAME}"
+            return f"{stored.unreadable}. If no other controller runs, remove the status's key from it"
         if stored.status and outranks(stored.status, ours, self._tracker.clock()):
             return f"{stored.status.controller} publishes its own"
         return ""
@@ -119,7 +127,7 @@ class Publisher:
                 # A write of ours that was cancelled may have landed, so the version is read again.
                 stored = await fetch_status(self._api)
                 if stored.status and stored.status.controller == status.controller:
-                    await write_status(self._api, status, stored.version, last.ledger)
+                    await write_status(self._api, status, stored.version, last.ledger, stored.kept)
 
     def _warn_once(self, message: str, cause: str) -> None:
         if self._warned != message:

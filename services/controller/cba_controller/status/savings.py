@@ -6,14 +6,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cba_controller.config.schema import Energy
-from cba_controller.lifecycle.evidence import has_rebooted
+from cba_controller.lifecycle.evidence import has_rebooted, seems_up
 from cba_controller.lifecycle.phase import request_of
-from cba_controller.model import Node, Snapshot
-from cba_controller.status.ledger import Ledger, Sleep
+from cba_controller.model import Node, PowerCapabilities, Snapshot
+from cba_controller.status.ledger import Ledger, Saved, Sleep
 from cba_controller.status.schema import ASLEEP, PowerState, Savings, Status
 from cba_controller.status.states import state_of
 
 _UNPRICED = Energy()
+_READY_LINGERS = 120
+"""A Node that is still Ready so long after its suspend has a kubelet that runs."""
 
 
 class SavingsCounter(Struct, frozen=True):
@@ -26,8 +28,11 @@ class SavingsCounter(Struct, frozen=True):
     """The nodes that could have been off then."""
 
     @classmethod
-    def resumed(cls, status: Status, ledger: Ledger | None, energy: Energy) -> "SavingsCounter":
-        """Returns the counter as an earlier controller published it, with or without a ledger."""
+    def resumed(cls, status: Status | None, ledger: Ledger | None, energy: Energy) -> "SavingsCounter":
+        """Returns the counter as an earlier controller published it, from whichever of the two is left."""
+        if status is None:
+            ledger = ledger or Ledger()
+            return cls(ledger if ledger.until else replace(ledger, total=sum(ledger.days.values(), Saved())))
         ledger = ledger or Ledger.from_totals(status, energy)
         asleep = {node.name: node.state for node in status.nodes if node.state in ASLEEP}
         return cls(ledger if ledger.until else ledger.with_sums_of(status), asleep)
@@ -40,6 +45,10 @@ class SavingsCounter(Struct, frozen=True):
         """Returns the counter for a stale cache. Sleep meanwhile is counted later, from the Nodes' times."""
         return replace(self, could_be_off=frozenset())
 
+    def redated(self, until: float) -> "SavingsCounter":
+        """Returns the counter for a clock that has been set, with the same savings."""
+        return replace(self, ledger=replace(self.ledger, since=min(self.ledger.since, until), until=until))
+
     def advanced(
         self, snapshot: Snapshot, could_be_off: frozenset[str], now: float, energy: Energy = _UNPRICED
     ) -> "SavingsCounter":
@@ -50,8 +59,11 @@ class SavingsCounter(Struct, frozen=True):
         slept, asleep = [], {}
         for name, node in snapshot.nodes.items():
             state, since = state_of(node)
-            if state is PowerState.SUSPENDED or (state is PowerState.OFF and not node.ready):
-                asleep[name], span = state.value, (max(start, _asleep_since(node, state, since)), end)
+            if _is_asleep(node, state, end - since, snapshot.wiring_of(name)):
+                began = _asleep_since(node, state, since)
+                if began > end and name in self.asleep:  # It was stamped by a clock that ran ahead.
+                    began = start
+                asleep[name], span = state.value, (max(start, began), end)
             elif name in self.asleep:
                 # Only a wake of ours says when the sleep ended.
                 span = (start, min(since if state is PowerState.WAKING else node.history.woken_at, end))
@@ -67,6 +79,11 @@ class SavingsCounter(Struct, frozen=True):
         ]
         ledger = replace(self.ledger, since=self.ledger.since or start, until=end)
         return SavingsCounter(ledger.counted(slept, spare, snapshot.nodes, energy), asleep, could_be_off)
+
+
+def _is_asleep(node: Node, state: PowerState, lasted: float, power: PowerCapabilities) -> bool:
+    """Its state alone does not tell: that of a disabled node stays as it is when somebody starts it."""
+    return state in ASLEEP and not seems_up(node, power) and not (node.ready and abs(lasted) > _READY_LINGERS)
 
 
 def _asleep_since(node: Node, state: PowerState, since: float) -> float:

@@ -4,8 +4,8 @@ import asyncio
 import base64
 import gzip
 import zlib
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -19,12 +19,18 @@ from cba_controller.status.schema import Status
 PLAIN_KEY = "status.json"
 GZIP_KEY = "status.json.gz"
 LEDGER_KEY = "ledger.json.gz"
+SPARE_LEDGER_KEY = "ledger.spare.json.gz"
+"""Holds the ledger for as long as LEDGER_KEY holds one that cannot be read."""
 MOST_PLAIN_BYTES = 64_000
 MOST_BYTES = 1_000_000
 """A little under the API server's limit of 1 MiB."""
 PODS_KEPT = 500
 _LABELS = {"app.kubernetes.io/part-of": "cluster-bare-autoscaler"}
 _DAMAGE = (ValueError, OSError, EOFError, zlib.error)
+_T = TypeVar("_T")
+Files = Mapping[str, str | bytes]
+"""By key: text is in a ConfigMap's `data`, and bytes are in its `binaryData`."""
+_NO_FILES: Files = {}
 
 
 class StoredStatus(NamedTuple):
@@ -35,6 +41,8 @@ class StoredStatus(NamedTuple):
     ledger: Ledger | None = None
     """Without one, the days are estimated from the status's totals."""
     unreadable_ledger: str = ""
+    kept: Files = _NO_FILES
+    """What we cannot read or do not know. Every write carries it along."""
 
 
 class _Written(Wire, frozen=True):
@@ -72,21 +80,31 @@ def _ever_smaller(status: Status) -> Iterator[Status]:
         yield (status := replace(status, nodes=status.nodes[: len(status.nodes) // 2]))
 
 
-def pack(status: Status, ledger: Ledger | None = None) -> dict[str, dict[str, str]]:
-    """Returns the ConfigMap's `data` and `binaryData`. The status is trimmed to fit, and the ledger never."""
-    files = {LEDGER_KEY: _zipped(ledger.encode())} if ledger else {}
-    room, content = MOST_BYTES - len(files.get(LEDGER_KEY, b"")), {}
+def pack(status: Status, ledger: Ledger | None = None, kept: Files = _NO_FILES) -> dict[str, dict[str, str]]:
+    """Returns the ConfigMap's `data` and `binaryData`. The status is trimmed to fit, and the rest never."""
+    files = dict(kept)
+    if ledger:
+        files[SPARE_LEDGER_KEY if LEDGER_KEY in kept else LEDGER_KEY] = _zipped(ledger.encode())
+    room = MOST_BYTES - sum(len(_bytes(file)) for file in files.values())
     for candidate in _ever_smaller(status):
         text = candidate.encode()
-        if len(text) <= MOST_PLAIN_BYTES:
-            content["data"] = {PLAIN_KEY: text.decode()}
+        if len(text) <= min(MOST_PLAIN_BYTES, room):
+            files[PLAIN_KEY] = text.decode()
             break
         if len(zipped := _zipped(text)) <= room:
             files[GZIP_KEY] = zipped
             break
-    if files:
-        content["binaryData"] = {key: base64.b64encode(file).decode() for key, file in files.items()}
+    content: dict[str, dict[str, str]] = {}
+    for key, file in files.items():
+        if isinstance(file, str):
+            content.setdefault("data", {})[key] = file
+        else:
+            content.setdefault("binaryData", {})[key] = base64.b64encode(file).decode()
     return content
+
+
+def _bytes(file: str | bytes) -> bytes:
+    return file.encode() if isinstance(file, str) else file
 
 
 def _zipped(text: bytes) -> bytes:
@@ -95,18 +113,31 @@ def _zipped(text: bytes) -> bytes:
 
 def _unpack(body: bytes) -> StoredStatus:
     found = read_answer(body, lambda raw: parse(raw, _ConfigMap))
-    version, files = found.metadata.resource_version, found.binary_data
-    try:
-        text = gzip.decompress(files[GZIP_KEY]).decode() if files.get(GZIP_KEY) else found.data.get(PLAIN_KEY)
-        status = Status.decode(text) if text else None
-    except _DAMAGE as error:
-        return StoredStatus(version, unreadable=f"ConfigMap {STATUS_NAME} cannot be read: {error}")
-    try:
-        ledger = Ledger.decode(gzip.decompress(files[LEDGER_KEY]).decode()) if LEDGER_KEY in files else None
-    except _DAMAGE as error:
-        problem = f"{LEDGER_KEY} in ConfigMap {STATUS_NAME} cannot be read: {error}"
-        return StoredStatus(version, status, unreadable_ledger=problem)
-    return StoredStatus(version, status, ledger=ledger)
+    files: dict[str, str | bytes] = {**found.data, **found.binary_data}
+    status, unreadable = _take(files, (GZIP_KEY, PLAIN_KEY), Status.decode)
+    ledger, unreadable_ledger = _take(files, (LEDGER_KEY, SPARE_LEDGER_KEY), Ledger.decode)
+    version = found.metadata.resource_version
+    return StoredStatus(version, status, "" if status else unreadable, ledger, unreadable_ledger, files)
+
+
+def _take(
+    files: dict[str, str | bytes], keys: tuple[str, str], decode: Callable[[str], _T]
+) -> tuple[_T | None, str]:
+    """Returns the first of these files that can be read, and why one cannot. Only the latter stay in `files`.
+
+    A ledger stays in its place, where the release that wrote it will look. The others make way for ours.
+    """
+    read, problem = [], ""
+    for key in keys:
+        if not (file := files.pop(key, None)):
+            continue
+        content = _bytes(file)
+        try:
+            read.append(decode((gzip.decompress(content) if key.endswith(".gz") else content).decode()))
+        except _DAMAGE as error:
+            problem = f"{key} in ConfigMap {STATUS_NAME} cannot be read: {error}"
+            files[key if key == LEDGER_KEY else f"unreadable-{zlib.crc32(content):08x}.{key}"] = file
+    return next(iter(read), None), problem
 
 
 async def fetch_status(api: Api) -> StoredStatus:
@@ -122,10 +153,12 @@ async def read_status(api: Api) -> Status | None:
     return stored.status
 
 
-async def write_status(api: Api, status: Status, version: str = "", ledger: Ledger | None = None) -> str:
+async def write_status(
+    api: Api, status: Status, version: str = "", ledger: Ledger | None = None, kept: Files = _NO_FILES
+) -> str:
     """Stores the status and returns its new version. Raises Conflict unless `version` is the stored one."""
     metadata = {"name": STATUS_NAME, "resourceVersion": version, "labels": _LABELS}
     body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
-    body |= await asyncio.to_thread(pack, status, ledger)
+    body |= await asyncio.to_thread(pack, status, ledger, kept)
     answer = await api.save(CONFIG_MAPS, STATUS_NAME, body, exists=bool(version))
     return read_answer(answer, lambda raw: parse(raw, _Written)).metadata.resource_version

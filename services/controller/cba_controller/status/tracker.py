@@ -14,6 +14,7 @@ from cba_controller.model import Event, Plan, Snapshot
 from cba_controller.status.banners import banners
 from cba_controller.status.build import build, change_key
 from cba_controller.status.ledger import Ledger
+from cba_controller.status.ledger_clock import LedgerClock
 from cba_controller.status.metrics import Metrics
 from cba_controller.status.savings import SavingsCounter
 from cba_controller.status.schema import EventStatus, Status, UsagePoint
@@ -53,14 +54,22 @@ def pace(nodes: int) -> float:
 class StatusTracker:
     """Follows the loop's plans. It counts savings with each, and builds the status when asked."""
 
-    def __init__(self, config: Config, identity: str, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        config: Config,
+        identity: str,
+        clock: Callable[[], float] | None = None,
+        monotonic: Callable[[], float] | None = None,
+    ) -> None:
+        """The clocks are this machine's by default. A `clock` that is given alone serves as both."""
         self.stale = "the cache has not synced yet"
-        self.config, self.clock = config, clock
+        self.config, self.clock = config, clock or time.time
+        self._ledger_clock = LedgerClock(self.clock, monotonic or clock or time.monotonic)
         self.metrics = Metrics(config)
         self.metrics.leader.set_function(lambda: self._leading)
         self.metrics.stale.set_function(lambda: bool(self.stale))
-        self._author: dict[str, Any] = {"controller": identity, "release": version(), "started_at": clock()}
-        self._author["config"] = without_secrets(config)
+        self._author: dict[str, Any] = {"controller": identity, "release": version()}
+        self._author |= {"started_at": self.clock(), "config": without_secrets(config)}
         self._leading = False
         self._beaten = time.monotonic()
         self._latest: tuple[Snapshot, Plan] | None = None
@@ -70,6 +79,7 @@ class StatusTracker:
         self._usage: tuple[UsagePoint, ...] = ()
         self.resumed = False
         """Whether the stored status has been loaded in this term as leader."""
+        self._loads = 0
         self.last_as_leader: Status | None = None
         self.config_changed = ""
         self._building = asyncio.Lock()
@@ -91,10 +101,15 @@ class StatusTracker:
 
     def observe(self, snapshot: Snapshot, plan: Plan) -> None:
         """Takes the latest plan, and moves the savings and the timeline on to now."""
-        self._latest, self._news, now = (snapshot, plan), True, self.clock()
+        self._latest, self._news = (snapshot, plan), True
+        if (stretch := self._ledger_clock.stretch(self._savings.ledger.until)) is None:
+            self._savings = self._savings.interrupted()
+            return
+        start, now = stretch
+        self._savings = self._savings.redated(start)
         if self.stale or snapshot.stale:
             self._savings = self._savings.interrupted()
-        elif not 0 < now - self._savings.ledger.until < pace(len(snapshot.nodes)):
+        elif not 0 < now - start < pace(len(snapshot.nodes)):
             could_be_off = plan.could_be_off if self.config.dry_run else frozenset()
             self._savings = self._savings.advanced(snapshot, could_be_off, now, self.config.energy)
             self._usage = advance_usage(self._usage, snapshot, plan, self.config, now)
@@ -126,13 +141,30 @@ class StatusTracker:
         return f"the control loop has not run for {silence:.0f} s" if silence > limit else ""
 
     def resume(self, status: Status | None, ledger: Ledger | None = None) -> None:
-        """Goes on from the savings, timeline and events last published, unless we have newer ones."""
-        is_ours = status and status.controller == self._author["controller"] and self._savings.ledger.until
-        if status and not is_ours:
-            self._savings = SavingsCounter.resumed(status, ledger, self.config.energy)
-            self._timeline, self._usage = resume_timeline(status), status.usage
-            events = sorted(dict.fromkeys((*status.events, *self._events)), key=lambda event: event.at)
-            self._events, self._built = events[-EVENTS_KEPT:], None
+        """Goes on from the savings last published, unless we have newer ones.
+
+        The first call of a term also takes over the timeline and the events.
+        """
+        ours = self._savings.ledger
+        is_ours = status and status.controller == self._author["controller"] and ours.until
+        if (status or ledger) and not is_ours:
+            stored = SavingsCounter.resumed(status, ledger, self.config.energy)
+            theirs = stored.ledger
+            if ours.could_be_off.hours > theirs.could_be_off.hours:
+                theirs = replace(
+                    theirs, could_be_off=ours.could_be_off, hours_could_be_off=ours.hours_could_be_off
+                )
+            # A dry run's own count may rest on other watts and prices, so only a leader's can stand.
+            has_more = ours.total.hours > theirs.total.hours or (ours.total.kwh or 0) > (
+                theirs.total.kwh or 0
+            )
+            if self.config.dry_run or not (self.resumed and has_more):
+                self._savings = replace(stored, ledger=theirs)
+            if status and not self.resumed:
+                self._timeline, self._usage = resume_timeline(status), status.usage
+                events = sorted(dict.fromkeys((*status.events, *self._events)), key=lambda event: event.at)
+                self._events = events[-EVENTS_KEPT:]
+            self._built, self._loads = None, self._loads + 1
             if self._latest:
                 self.observe(*self._latest)
         self.resumed = True
@@ -145,13 +177,13 @@ class StatusTracker:
                     status = replace(self._built.status, generated_at=self.clock())
                     self._built = EncodedStatus.of(status, self._built.change_key, self._built.ledger)
                     break
-                self._news, resumed = False, self.resumed
+                self._news, loaded = False, (self.resumed, self._loads)
                 history = {name: changes for name, changes in self._timeline.items() if len(changes) > 1}
                 fields = self._author | {"stale": stale, "timeline": history, "events": tuple(self._events)}
                 fields |= {"usage": self._usage, "config_changed": self.config_changed}
                 built = await asyncio.to_thread(self._build, *self._latest, self._savings, fields)
                 # A status from before the stored savings were loaded must never be published over them.
-                if resumed == self.resumed:
+                if loaded == (self.resumed, self._loads):
                     self._built = built if self._latest else None
                     self._built_for = (built.status.stale, built.status.config_changed)
                     break

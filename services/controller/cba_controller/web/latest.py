@@ -89,11 +89,12 @@ class LatestStatus:
         self._read_again_at = time.monotonic() + write_gap(len(self._newest.nodes) if self._newest else 0)
 
     def _keep_newer(self, status: Status) -> None:
-        """Keeps the status unless it is older than the one we have. A new leader's clock may lag."""
+        """Keeps the status unless it is older than the one we have. A leader's clock may be wrong."""
         known = self._newest
+        is_ours = known is not None and known is self._own and known.controller == status.controller
         if (
             known is None
             or status.generated_at >= known.generated_at
-            or (status.controller != known.controller and not self._why_not_current(status))
+            or not (is_ours or self._why_not_current(status))
         ):
             self._newest = status

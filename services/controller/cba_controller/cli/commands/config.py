@@ -12,6 +12,7 @@ from cba_controller.cli.render import output
 from cba_controller.config.chart_values import load_config_or_values
 from cba_controller.config.errors import ConfigError
 from cba_controller.config.keys import json_schema
+from cba_controller.config.published import as_written
 from cba_controller.orders.failure import Failure
 from cba_controller.policy.strategy import load_strategies
 from cba_controller.power.profiles import check_profiles
@@ -42,8 +43,7 @@ def check(ctx: typer.Context, file: Annotated[Path, typer.Argument(metavar="FILE
         raise Failure from None
     for warning in () if ctx.obj.json else loaded.warnings:
         output.warn(warning)
-    settings = loaded.config.model_dump(mode="json", by_alias=True)
-    data = {"valid": True, "warnings": loaded.warnings, "config": settings}
+    data = {"valid": True, "warnings": loaded.warnings, "config": as_written(loaded.config)}
     output.show_result(ctx.obj.json, data, f"{file} is valid.")
 
 

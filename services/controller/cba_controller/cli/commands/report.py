@@ -16,6 +16,7 @@ from cba_controller.cli.render.output import Line, Row, paragraph, table
 from cba_controller.config.published import from_published
 from cba_controller.model.times import format_time
 from cba_controller.orders.failure import Failure
+from cba_controller.simulator.tables import as_text
 from cba_controller.status.bill import Bill, bill
 from cba_controller.status.ledger import Ledger
 from cba_controller.status.schema import Figures
@@ -43,6 +44,8 @@ async def report(ctx: typer.Context, month: Annotated[str | None, _MONTH] = None
     ledger = stored.ledger or Ledger.from_totals(stored.status, energy)
     result = bill(ledger, month, stored.status.savings.until)
     output.warn_of(caveats)
+    if stored.unreadable_ledger:
+        output.warn(f"{stored.unreadable_ledger}; its days are estimated from the totals")
     if ctx.obj.output == Format.CSV:
         _write_csv(result)
     else:
@@ -54,10 +57,11 @@ def _write_csv(result: Bill) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     names = ("machineHoursOff", "kwhSaved", "moneySaved", "kgCo2Saved", "kwhMeasured", "basis", "currency")
     writer.writerow(("kind", "name", *names))
+    currency = output.printable(result.currency)
     for kind, rows in (("total", [result.total]), ("day", result.days), ("node", result.nodes)):
         for row in rows:
             name = row.date or row.node or result.month
-            writer.writerow((kind, name, *_amounts(row), row.kwh_measured, row.basis, result.currency))
+            writer.writerow(as_text((kind, name, *_amounts(row), row.kwh_measured, row.basis, currency)))
     for note in result.notes:
         output.log(note)
 

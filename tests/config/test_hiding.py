@@ -1,0 +1,46 @@
+"""A secret URL is never echoed or published, whichever key it is given to."""
+
+import json
+
+import pytest
+
+from cba_controller.config.errors import ConfigError
+from cba_controller.config.keys import all_keys
+from cba_controller.config.loading import load_config
+from cba_controller.config.published import without_secrets
+from cba_controller.notifications.receivers import receivers
+from tests.cli.invoking import invoke
+
+URL = "json://127.0.0.1:1/t0p"
+
+
+def everything_shown(settings):
+    try:
+        loaded = load_config(None, settings, environ={})
+    except ConfigError as error:
+        return f"{error} {error.problems}"
+    return f"{without_secrets(loaded.config)} {loaded.warnings} {receivers(loaded.config.notifications)}"
+
+
+@pytest.mark.parametrize("wrong", [URL, [URL], {URL: "x"}], ids=["as a value", "in a list", "as a key"])
+def test_no_key_shows_a_url(wrong):
+    for path in all_keys():
+        value = wrong
+        for depth in range(len(path), 0, -1):
+            value = {
+                path[depth - 1]: [value] if depth < len(path) and all_keys()[path[:depth]].is_list else value
+            }
+        assert "t0p" not in everything_shown(value), path
+
+
+@pytest.mark.parametrize("section", ["hooks.example.com/t0p", {"urlsFile": "hooks.example.com/t0p"}])
+def test_nor_is_one_shown_that_lacks_its_scheme(section):
+    assert "t0p" not in everything_shown({"notifications": section})
+
+
+def test_a_check_warns_of_a_url_in_place_of_a_file_and_prints_no_url(tmp_path):
+    profile = {"name": "p", "powerOn": {"driver": "http", "url": "http://127.0.0.1:1/t0p"}}
+    file = tmp_path / "config.yaml"
+    file.write_text(json.dumps({"notifications": {"urlsFile": URL}, "powerProfiles": [profile]}))
+    said = invoke("config", "check", file, "-o", "json").output
+    assert ("urlsFile: is a URL" in said, "t0p" in said) == (True, False)
