@@ -107,7 +107,9 @@ class KubeCluster:
             ) and not before.history.keeps_cordon
             labels = dict.fromkeys(key for key, value in patch.labels.items() if value)
             undone = NodePatch(labels | without_our_labels(node), cordoned=False if is_ours else None)
-            await self._patch(name, node.version, undone)
+            await self._patch(
+                name, "", undone
+            )  # At any version, as Kubernetes taints a cordoned node at once.
         raise WriteRefused(
             f"it does not keep {lost[0]}; have its mutating webhooks and policies leave that alone"
         )
