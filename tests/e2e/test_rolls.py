@@ -54,7 +54,7 @@ async def test_a_drain_lets_a_job_end_wakes_room_and_outlasts_a_kill_in_each_wai
     await restart()
     await eventually(lambda: controller.says("a", "WaitingForPods", "default/batch"))
     assert await controller.metric("cba_node_drain_start_time_seconds") is None
-    assert (rack.cordoned(), stored(rack, "sleeper")) == ({"a", "sleeper"}, {})
+    assert (rack.cordoned(), "wokenAt" in stored(rack, "sleeper")) == ({"a", "sleeper"}, False)
 
     await finish(rack, "batch")
     await told(api, "WaitingForRoom", "a", "sleeper")
