@@ -130,7 +130,9 @@ class Agents:
     def _real(self, agent: str) -> web.Application:
         host = self._host
         if agent == "metrics":
-            return metrics_agent.create_app(metrics_agent.Settings(proc_root=host.files.proc))
+            return metrics_agent.create_app(
+                metrics_agent.Settings(node_name=host.spec.name, proc_root=host.files.proc)
+            )
         if agent == "poweroff":
             return poweroff_agent.create_app(
                 poweroff_agent.Settings(
@@ -144,6 +146,7 @@ class Agents:
         return wol_agent.create_app(
             wol_agent.Settings(
                 token_file=host.token_file,
+                node_name=host.spec.name,
                 proc_root=host.files.proc,
                 sys_root=host.files.sys,
                 wol_port=host.network.wol_port,

@@ -20,6 +20,8 @@ Address = Annotated[str, AfterValidator(normalize_address)]
 Outcome = Literal["accepted", "refused", "unknown"]
 HELD = "held"
 """The code of a refusal that passes: an inhibitor or a user's login holds the machine."""
+NODE_HEADER, BOOT_HEADER = "CBA-Node", "CBA-Boot"
+"""Every reply says where it is from, as an address may have passed to another machine."""
 
 
 class WireModel(BaseModel):

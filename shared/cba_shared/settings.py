@@ -7,6 +7,8 @@ from pydantic import BeforeValidator, Field, SecretStr, ValidationError, model_v
 from pydantic_core import ErrorDetails, PydanticUseDefault
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from cba_shared.network import read_value
+
 
 def _ignore_service_link(value: object) -> object:
     """Kubernetes injects `CBA_PORT=tcp://…` for a Service named cba, and `CBA_WOL_PORT` for cba-wol."""
@@ -17,6 +19,7 @@ def _ignore_service_link(value: object) -> object:
 
 Port = Annotated[int, Field(ge=0, le=65535), BeforeValidator(_ignore_service_link)]
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)]
+BOOT_ID_FILE = "sys/kernel/random/boot_id"
 PORT_HELP = "TCP port to listen on; 0 picks a free one"
 
 
@@ -40,6 +43,10 @@ class AgentSettings(BaseSettings):
     node_name: str | None = Field(default=None, description="name of this machine's Node")
     proc_root: Path = Field(default=Path("/proc"), description="where procfs is mounted")
     sys_root: Path = Field(default=Path("/sys"), description="where sysfs is mounted")
+
+    def boot_id(self) -> str:
+        """Empty if it cannot be read."""
+        return read_value(self.proc_root / BOOT_ID_FILE).lower()
 
 
 class TokenError(ValueError):

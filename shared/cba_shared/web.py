@@ -5,6 +5,7 @@ import hmac
 import logging
 from collections.abc import Callable
 from typing import TypeVar
+from urllib.parse import quote
 
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
@@ -12,7 +13,7 @@ from prometheus_client import CollectorRegistry, Counter, generate_latest
 from pydantic import BaseModel, ValidationError
 
 from cba_shared import version
-from cba_shared.models import ActionResult
+from cba_shared.models import BOOT_HEADER, NODE_HEADER, ActionResult
 from cba_shared.settings import AgentSettings, GuardedSettings, TokenError, causes
 from cba_shared.versions import VERSION_HEADER
 
@@ -72,6 +73,8 @@ def agent_app(settings: AgentSettings, health_note: Callable[[], str] = str) -> 
         route = request.path if request.match_info.http_exception is None else "other"
         requests.labels(route, response.status).inc()
         response.headers[VERSION_HEADER] = own_version
+        response.headers[NODE_HEADER] = quote((settings.node_name or "").strip().lower())
+        response.headers[BOOT_HEADER] = quote(settings.boot_id())
         return response
 
     async def healthz(_: web.Request) -> web.Response:

@@ -11,10 +11,9 @@ from pydantic import BaseModel, Field
 
 from cba_poweroff_agent.host_socket import CHECK_TIMEOUT_S, Abilities, HostSocket
 from cba_poweroff_agent.interfaces import find_macs
-from cba_poweroff_agent.preconditions import BOOT_ID_FILE, Preconditions, read_resumes
+from cba_poweroff_agent.preconditions import Preconditions, read_resumes
 from cba_shared import version
 from cba_shared.models import ActionResult, MacReport
-from cba_shared.network import read_value
 from cba_shared.settings import PORT_HELP, GuardedSettings, Port
 from cba_shared.web import REGISTRY, Refusal, agent_app, answer, may_act, parse_query
 
@@ -66,11 +65,10 @@ class MacFinder:
 
 
 def create_app(settings: Settings) -> web.Application:
-    boot_id_file = settings.proc_root / BOOT_ID_FILE
     host = HostSocket(
         settings.socket_path,
         settings.socket_timeout,
-        lambda: read_value(boot_id_file),
+        settings.boot_id,
         lambda: read_resumes(settings.sys_root),
         settings.check_timeout,
     )

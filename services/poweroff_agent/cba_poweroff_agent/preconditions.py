@@ -9,6 +9,7 @@ from typing import Annotated
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
 from cba_shared.network import read_value
+from cba_shared.settings import BOOT_ID_FILE
 from cba_shared.web import Refusal
 
 
@@ -18,7 +19,6 @@ def _restore_plus(text: str) -> str:
 
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
-BOOT_ID_FILE = "sys/kernel/random/boot_id"
 RESUMES_FILE = "power/suspend_stats/success"
 
 

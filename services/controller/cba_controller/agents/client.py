@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from cba_controller.agents.discovery import Agent
 from cba_controller.agents.http import Http, Malformed, Reply, one_line
 from cba_controller.agents.secrets import read_secret
-from cba_controller.model import Denied, PowerError, Refused, Unable
+from cba_controller.model import Denied, Node, PowerError, Refused, Unable
 from cba_shared.models import HELD, ActionResult, Outcome
 from cba_shared.versions import BEFORE_REPORTING, UNVERSIONED
 
@@ -69,6 +69,22 @@ class AgentClient:
             raise self.wrong_token(agent)
         if not reply.ok:
             raise _failure(agent, path, reply)
+
+
+def is_from_another_boot(reply: Reply, node: Node) -> bool:
+    return bool(reply.boot and node.boot_id) and reply.boot != node.boot_id.lower()
+
+
+def check_origin(agent: Agent, reply: Reply, node: Node, *, same_boot: bool = False) -> None:
+    """Raises Refused if another machine answered at the agent's address. Older agents do not say.
+
+    The boot ID decides only if the agent has no name, or with `same_boot`.
+    """
+    if reply.node not in ("", node.name):
+        other = one_line(reply.node)
+        raise Refused(f"{other} answers at the address of {agent}: wait for its pod's new address")
+    if (same_boot or not reply.node) and is_from_another_boot(reply, node):
+        raise Refused(f"{agent} answers from another boot than its Node shows: wait for its kubelet")
 
 
 def read_report(agent: Agent, path: str, reply: Reply, model: type[_Report]) -> _Report:

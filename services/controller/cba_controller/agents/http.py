@@ -13,9 +13,11 @@ from yarl import URL
 
 from cba_controller.agents.tls import handshake_failure
 from cba_controller.model import PowerError, Refused
+from cba_shared.models import BOOT_HEADER, NODE_HEADER
 from cba_shared.versions import VERSION_HEADER
 
 MAX_REPLY_BYTES = 64 * 1024
+_HEADERS_OF_A_REPLY = ("Location", "Date", VERSION_HEADER, NODE_HEADER, BOOT_HEADER)
 
 
 class Malformed(PowerError):
@@ -32,6 +34,9 @@ class Reply(NamedTuple):
     """The Date header, which shows the sender's clock."""
     version: str = ""
     """The version that one of our agents names."""
+    node: str = ""
+    boot: str = ""
+    """The node and the boot that one of our agents says it answers from."""
 
     @property
     def ok(self) -> bool:
@@ -107,7 +112,7 @@ class Http:
                         if truncate:
                             break
                         raise Malformed(f"{who} sent a reply of over {limit // 1024} KiB")
-                told = (response.headers.get(name, "") for name in ("Location", "Date", VERSION_HEADER))
+                told = (response.headers.get(name, "") for name in _HEADERS_OF_A_REPLY)
                 return Reply(response.status, bytes(body), *told)
         except aiohttp.ClientConnectorError as error:
             cause = error.__cause__ if isinstance(error.__cause__, OSError) else error

@@ -5,7 +5,7 @@ import heapq
 import time
 from collections.abc import Mapping, Set
 
-from cba_controller.agents.client import AgentClient, read_report, version_of
+from cba_controller.agents.client import AgentClient, check_origin, read_report, version_of
 from cba_controller.agents.discovery import AgentPool, is_awake
 from cba_controller.agents.http import Malformed
 from cba_controller.model import Load, Node, Phase, PowerError
@@ -54,6 +54,7 @@ class LoadReader:
                     await asyncio.sleep(0)
                 try:
                     reply = await self._client.ask(agent, "/load", self._timeout, with_token=False)
+                    check_origin(agent, reply, nodes[agent.node])
                     report = read_report(agent, "/load", reply, LoadReport)
                     version = version_of(reply.version, is_ours=report.load1 is not None)
                     loads[agent.node] = Load(report.load15, report.cpu_count, time.time(), version)

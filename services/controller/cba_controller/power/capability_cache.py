@@ -9,7 +9,7 @@ from cba_controller.agents.discovery import Agent, AgentPool, is_awake
 from cba_controller.model import Node, PowerCapabilities
 from cba_controller.power.capabilities import ResolvedNode
 from cba_controller.power.driver import Machine
-from cba_controller.power.overrides import check_override
+from cba_controller.power.overrides import check_override, check_twins
 from cba_controller.power.relays import Relays
 
 
@@ -48,7 +48,7 @@ class CapabilityCache:
 
     def complete(self, resolved: ResolvedNode) -> PowerCapabilities:
         """Adds what depends on the other nodes: the live relays, and conflicts of MACs and targets."""
-        capabilities = check_override(resolved, self._nodes_with)
+        capabilities = check_twins(resolved, check_override(resolved, self._nodes_with), self._nodes_with)
         if version := self._relays.segments.versions.get(resolved.node.name):
             capabilities = replace(capabilities, relay_version=version)
         if resolved.route is not None:

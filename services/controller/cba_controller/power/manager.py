@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from cba_controller.agents.client import AgentClient, read_report
+from cba_controller.agents.client import AgentClient, check_origin, is_from_another_boot, read_report
 from cba_controller.agents.clocks import AgentClocks
 from cba_controller.agents.discovery import AgentPool, PodsMatching, is_awake
 from cba_controller.agents.http import Http
@@ -239,8 +239,12 @@ class PowerManager:
             reply = await self._ask_mac(agent, connect_timeout=connect)
         except PowerError:
             return HostState.SILENT
+        if reply.node not in ("", node.name):
+            return HostState.SILENT
         with suppress(PowerError):
             report = read_report(agent, "/mac", reply, MacReport)
+            if is_from_another_boot(reply, node):  # It has power, but its resumes are another count.
+                return HostState.STOPPING if report.stopping and reply.node else HostState.CANNOT_TELL
             return evidence.host_state(node, report.stopping, report.resumes)
         return HostState.CANNOT_TELL
 
@@ -298,6 +302,7 @@ class PowerManager:
         if agent is None:
             raise Refused("its power-off agent has just stopped")
         reply = await self._ask_mac(agent)
+        check_origin(agent, reply, node, same_boot=True)
         report = read_report(agent, "/mac", reply, MacReport)
         self._clocks.note(node.name, reply.date)
         if not self._client.tests_token:

@@ -1,4 +1,4 @@
-"""Checks a node's MAC override against the MACs discovered on it and on the other nodes. No I/O."""
+"""Checks a node's MACs, overridden or discovered, against those of the other nodes. No I/O."""
 
 from collections.abc import Callable, Iterable
 
@@ -46,3 +46,29 @@ def check_override(
     if own := tuple(mac for mac in nics.macs if mac not in foreign):
         return replace(capabilities, macs=own)
     return replace(capabilities, macs=nics.discovered, fallback_macs=())
+
+
+def check_twins(
+    resolved: ResolvedNode,
+    capabilities: PowerCapabilities,
+    nodes_with: Callable[[str], Iterable[ResolvedNode]],
+) -> PowerCapabilities:
+    """Reports a MAC that was discovered on two nodes. A node that has only such to wake by must stay on."""
+    nics = resolved.nics
+    twins = {
+        mac: other.node.name
+        for mac in nics.discovered
+        for other in nodes_with(mac)
+        if other.node.name != resolved.node.name and mac in other.nics.discovered
+    }
+    if not twins:
+        return capabilities
+    mac = min(twins)
+    problem = (
+        f"its MAC {mac} was also discovered on {twins[mac]}: correct the MAC annotations of the one "
+        "that is off, delete a Node whose machine is gone, or give each card its own MAC"
+    )
+    capabilities = replace(capabilities, problems=(*capabilities.problems, problem))
+    if resolved.wakes_by_mac and twins.keys() >= set(capabilities.macs) and not capabilities.cannot_stop:
+        return replace(capabilities, cannot_stop=problem)
+    return capabilities

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
-from cba_controller.agents.client import AgentClient, read_report, version_of
+from cba_controller.agents.client import AgentClient, check_origin, read_report, version_of
 from cba_controller.agents.discovery import Agent, AgentPool, is_awake
 from cba_controller.config.schema import Config
 from cba_controller.model import Node, NoSender, PowerError
@@ -62,7 +62,8 @@ class Relays:
         self._sends = Counter({name: count for name, count in self._sends.items() if name in nodes})
         for name, agent in self.pool.running().items():
             if name in nodes and is_awake(nodes[name]):
-                self.probes.start_if_due(name, (agent, nodes[name].boot_id), partial(self._probe, agent))
+                node = nodes[name]
+                self.probes.start_if_due(name, (agent, node.boot_id), partial(self._probe, agent, node))
 
     async def test(self, sleeper: str, route: PacketRoute, nodes: Mapping[str, Node]) -> str:
         """Probes some of the relays that could wake a node. Returns the cause if all fail, and else ""."""
@@ -73,9 +74,9 @@ class Relays:
 
         reach = self.segments.reach(route)
         names = likeliest_first(reach.live) + likeliest_first(reach.others)
-        agents = self._agents(names[:TESTED_PER_INSPECTION])
+        tested = [(agent, nodes[agent.node]) for agent in self._agents(names[:TESTED_PER_INSPECTION])]
         results = await asyncio.gather(
-            *(self.probes.probe(a.node, (a, nodes[a.node].boot_id), partial(self._probe, a)) for a in agents)
+            *(self.probes.probe(n.name, (a, n.boot_id), partial(self._probe, a, n)) for a, n in tested)
         )
         problems = [result.problem for result in results]
         return problems[0] if problems and all(problems) else ""
@@ -116,9 +117,10 @@ class Relays:
         running = self.pool.running()
         return [running[name] for name in names if name in running]
 
-    async def _probe(self, agent: Agent) -> Relay:
+    async def _probe(self, agent: Agent, node: Node) -> Relay:
         """Returns the relay as it describes itself. Raises if it is down, or refuses our token."""
         reply = await self._client.ask(agent, "/networks", TIMEOUT_S)
+        check_origin(agent, reply, node)
         try:
             report = read_report(agent, "/networks", reply, NetworksReport)
         except PowerError:
