@@ -127,15 +127,21 @@ class Installation:
     async def status_of(self, guest: Guest) -> Json:
         return next((each for each in (await self.status())["nodes"] if each["name"] == guest.name), {})
 
-    async def token(self) -> str:
-        ((assignment,),) = self.documented("Install")[3:]
-        return (await shell.run(f'{assignment} && printf %s "$TOKEN"')).stdout
+    async def token(self, guest: Guest, action: str) -> str:
+        return (await shell.run(f"cba token {guest.name} {action} -n {NAMESPACE}")).stdout.strip()
 
-    async def ask(self, guest: Guest, agent: str, method: str, path: str) -> tuple[int, Json]:
-        """Calls one of a guest's agents, with the token if it is to act."""
+    async def ask(
+        self, guest: Guest, agent: str, method: str, path: str, about: Guest | None = None
+    ) -> tuple[int, Json]:
+        """Calls one of a guest's agents, with a token if it is to act. A wake is `about` another guest."""
         (pod, *_) = self._ready(agent, guest)
         url = f"http://{pod['status']['podIP']}:{_PORTS.get(agent, 9100)}{path}"
-        headers = {"Authorization": f"Bearer {await self.token()}"} if method == "POST" else {}
+        action = path.lstrip("/").partition("?")[0]
+        headers = (
+            {"Authorization": f"Bearer {await self.token(about or guest, action)}"}
+            if method == "POST"
+            else {}
+        )
         async with aiohttp.request(
             method, url, headers=headers, timeout=aiohttp.ClientTimeout(30)
         ) as response:

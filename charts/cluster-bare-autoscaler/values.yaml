@@ -16,7 +16,8 @@ dryRun: null
 # A change restarts the controller. The chart fills in what is left out:
 #   shutdownMode: http   with shutdownDaemonset.enabled
 #   powerOnMode: wol     with wolAgent.enabled
-#   agentTokenFile, and each agent's podLabel and port
+#   agentTokenFile       with agentToken.existingSecret
+#   each agent's podLabel and port
 config: {}
 
 # The controller.
@@ -47,8 +48,8 @@ serviceAccount:
 rbac:
   create: true
 
-# The bearer token of the agents' POST routes. It is generated once, and kept across upgrades.
-# Argo CD and `helm template` cannot read it back, so give them a Secret of your own.
+# By default Kubernetes mints a token for each order, and there is no Secret. Name one to use a static token
+# instead, where agents cannot reach the API server. Any node can then switch off all the others.
 agentToken:
   existingSecret: ""
   key: token

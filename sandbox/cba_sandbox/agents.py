@@ -14,6 +14,7 @@ from aiohttp.typedefs import Handler
 from cba_metrics_agent import app as metrics_agent
 from cba_poweroff_agent import app as poweroff_agent
 from cba_sandbox import original_agents, workloads
+from cba_sandbox.agent_tokens import AgentTokens
 from cba_sandbox.api import Json
 from cba_sandbox.host_files import HostFiles
 from cba_sandbox.network import Network
@@ -65,7 +66,7 @@ class Host:
     network: Network
     files: HostFiles
     socket_path: Path
-    token_file: Path
+    tokens: AgentTokens
     power_off: Callable[[], None]
     thawed: asyncio.Event
     """Clear while the machine is suspended."""
@@ -79,6 +80,7 @@ class Agents:
         self._host = host
         self._addresses: dict[str, list[str]] = {agent: [] for agent in APP_LABELS}
         """Those of each agent's live pods, oldest first."""
+        self._token_settings: dict[str, Json] = {}
         self._stopped: set[str] = set()
         self._servers: dict[str, tuple[str, web.AppRunner]] = {}
         self._lock = asyncio.Lock()
@@ -103,6 +105,8 @@ class Agents:
         if agent is None or self._host.spec.agents == "none":
             yield
             return
+        if agent != "metrics":
+            self._token_settings[agent] = await self._host.tokens.settings_for(pod)
         self._addresses[agent].append(address)
         try:
             await self._reconcile(agent)
@@ -136,7 +140,7 @@ class Agents:
         if agent == "poweroff":
             return poweroff_agent.create_app(
                 poweroff_agent.Settings(
-                    token_file=host.token_file,
+                    **self._token_settings[agent],
                     node_name=host.spec.name,
                     proc_root=host.files.proc,
                     sys_root=host.files.sys,
@@ -145,7 +149,7 @@ class Agents:
             )
         return wol_agent.create_app(
             wol_agent.Settings(
-                token_file=host.token_file,
+                **self._token_settings[agent],
                 node_name=host.spec.name,
                 proc_root=host.files.proc,
                 sys_root=host.files.sys,

@@ -10,6 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from cba_sandbox import node, pods
+from cba_sandbox.agent_tokens import AgentTokens
 from cba_sandbox.agents import Agents, Host
 from cba_sandbox.host_files import HostFiles, read_load, write_load
 from cba_sandbox.kubelet import Kubelet, KubeletCluster
@@ -59,7 +60,7 @@ class SandboxMachine:
         network: Network,
         log: MachineLog,
         directory: Path,
-        token_file: Path,
+        tokens: AgentTokens,
     ) -> None:
         self.spec = spec
         self.name = spec.name
@@ -81,7 +82,7 @@ class SandboxMachine:
                 network,
                 self.files,
                 self.socket.path,
-                token_file,
+                tokens,
                 self.power_off,
                 self._thawed,
             )

@@ -7,7 +7,9 @@ import secrets
 from pathlib import Path
 from typing import Any, Self
 
+from cba_controller.kube.tokens import ORDERS_ACCOUNT
 from cba_sandbox import agents, node
+from cba_sandbox.agent_tokens import AgentTokens
 from cba_sandbox.api import Json
 from cba_sandbox.control_plane import ControlPlane
 from cba_sandbox.errors import SandboxError
@@ -76,6 +78,8 @@ class Rack:
             self.token_file.touch(mode=0o600)
             self.token_file.write_text(self.token)
             await self.api.apply({"kind": "Namespace", "metadata": {"name": NAMESPACE}})
+            account = {"name": ORDERS_ACCOUNT, "namespace": NAMESPACE}
+            await self.api.apply({"kind": "ServiceAccount", "metadata": account})
             self.tasks.spawn(self._nodes.follow())
             self.tasks.spawn(self._pods.follow())
             for segment in range(SEGMENTS):
@@ -103,7 +107,7 @@ class Rack:
             self.network,
             self._machine_log,
             directory,
-            self.token_file,
+            AgentTokens(self.plane, self.api, self.token_file),
         )
         self.machines[name] = machine
         await machine.install()

@@ -19,7 +19,9 @@ Mac = Annotated[str, AfterValidator(normalize_mac)]
 Address = Annotated[str, AfterValidator(normalize_address)]
 Outcome = Literal["accepted", "refused", "unknown"]
 HELD = "held"
-"""The code of a refusal that passes: an inhibitor or a user's login holds the machine."""
+"""The code of a refusal that passes: an inhibitor or a login holds the machine, or the API server is away."""
+EARLY = "early"
+"""The code of a refusal of a token that is not surely younger than the agent. A later one will do."""
 NODE_HEADER, BOOT_HEADER = "CBA-Node", "CBA-Boot"
 """Every reply says where it is from, as an address may have passed to another machine."""
 

@@ -1,5 +1,6 @@
 """Settings that the agents share. Each field is a flag and a `CBA_` variable."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -60,15 +61,37 @@ class GuardedSettings(AgentSettings):
     token_file: Path | None = Field(
         default=None, description="file with the token, read at each request; wins over --token"
     )
+    orders_from: str | None = Field(
+        default=None,
+        pattern=r"^system:serviceaccount:[^:]+:[^:]+$",
+        description="accept tokens that Kubernetes mints for this user, system:serviceaccount:NAMESPACE:NAME",
+    )
+    api_server: str | None = Field(
+        default=None, pattern="^https://", description="URL of the API server; unset means the pod's own"
+    )
+    account_dir: Path = Field(
+        default=Path("/var/run/secrets/kubernetes.io/serviceaccount"),
+        description="directory with the token and ca.crt by which to ask the API server",
+    )
     no_auth: bool = Field(default=False, description="start without a token, and let anyone act")
 
     @model_validator(mode="after")
     def _need_a_token(self) -> Self:
         self.current_token()
+        if self.orders_from:
+            self.api_url()
         return self
 
+    def api_url(self) -> str:
+        if self.api_server:
+            return self.api_server.rstrip("/")
+        if not (host := os.environ.get("KUBERNETES_SERVICE_HOST")):
+            raise ValueError("outside a pod, CBA_ORDERS_FROM needs CBA_API_SERVER")
+        port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+        return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+
     def current_token(self) -> str | None:
-        """None only when no token is set and `no_auth` allows that."""
+        """The static token. None only when none is set, and `orders_from` or `no_auth` allows that."""
         if self.token_file is not None:
             try:
                 token = self.token_file.read_text(encoding="utf-8-sig").strip()
@@ -78,6 +101,8 @@ class GuardedSettings(AgentSettings):
                 raise TokenError(f"the token file {self.token_file} is empty")
             return token
         token = self.token.get_secret_value().strip() if self.token else ""
-        if not token and not self.no_auth:
-            raise TokenError("a token is required: set CBA_TOKEN or CBA_TOKEN_FILE, or else CBA_NO_AUTH=true")
+        if not token and not (self.no_auth or self.orders_from):
+            raise TokenError(
+                "a token is required: set CBA_ORDERS_FROM, CBA_TOKEN or CBA_TOKEN_FILE, or CBA_NO_AUTH=true"
+            )
         return token or None

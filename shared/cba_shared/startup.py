@@ -35,7 +35,7 @@ def run_agent(
     handler.setFormatter(readable if sys.stderr.isatty() else _JsonFormatter())
     handler.addFilter(_hide_malformed_request)
     logging.basicConfig(level=settings.log_level.upper(), handlers=[handler])
-    if isinstance(settings, GuardedSettings) and settings.current_token() is None:
+    if isinstance(settings, GuardedSettings) and not (settings.current_token() or settings.orders_from):
         log.warning("running without a token: anyone who reaches this port can act")
     try:
         uvloop.run(_serve(create_app(settings), settings))

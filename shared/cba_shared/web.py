@@ -12,26 +12,23 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry, Counter, generate_latest
 from pydantic import BaseModel, ValidationError
 
-from cba_shared import version
+from cba_shared import audiences, version
 from cba_shared.models import BOOT_HEADER, NODE_HEADER, ActionResult
+from cba_shared.refusal import Refusal, unauthorized
+from cba_shared.reviews import Demand, Reviewer
 from cba_shared.settings import AgentSettings, GuardedSettings, TokenError, causes
 from cba_shared.versions import VERSION_HEADER
 
 MAX_BODY_BYTES = 64 * 1024
 BODY_TIMEOUT_S = 10
 REGISTRY = web.AppKey("registry", CollectorRegistry)
+CHECK_TIMEOUT_S = 1.5
+"""Less than the controller waits for a probe, as it needs the MAC even while the API server is slow."""
+_REVIEWER = web.AppKey("reviewer", Reviewer)
 
+DemandOf = Callable[[web.Request], Demand]
 Query = TypeVar("Query", bound=BaseModel)
 log = logging.getLogger(__name__)
-
-
-class Refusal(Exception):
-    """Ends a request in which nothing was done."""
-
-    def __init__(self, status: int, cause: str, headers: dict[str, str] | None = None) -> None:
-        super().__init__(cause)
-        self.status = status
-        self.headers = headers
 
 
 def answer(model: BaseModel, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
@@ -48,10 +45,13 @@ def parse_query(request: web.Request, model: type[Query]) -> Query:
         raise Refusal(400, "; ".join(f"{name}: {cause}" for name, cause in causes(error))) from None
 
 
-def agent_app(settings: AgentSettings, health_note: Callable[[], str] = str) -> web.Application:
+def agent_app(
+    settings: AgentSettings, health_note: Callable[[], str] = str, demand: DemandOf = lambda _: Demand(())
+) -> web.Application:
     """An application in which every POST route needs the token. It holds no process-wide state.
 
     `health_note` says what the host still lacks. It never fails the probe, as a restart would not help.
+    `demand` says what a minted token must be for, to allow a POST.
     """
     registry, own_version = CollectorRegistry(), version()
     requests = Counter("cba_agent_requests", "Requests answered", ["route", "status"], registry=registry)
@@ -61,13 +61,13 @@ def agent_app(settings: AgentSettings, health_note: Callable[[], str] = str) -> 
         try:
             _check_route(request)
             if request.method == hdrs.METH_POST and isinstance(settings, GuardedSettings):
-                _check_token(request, settings)
+                await _check_token(request, settings, demand)
             await _check_body(request)
             response = await handler(request)
         except Refusal as refusal:
             level = logging.DEBUG if refusal.status == 404 else logging.WARNING
             log.log(level, "refused %s %r from %s: %s", request.method, request.path, request.remote, refusal)
-            result = ActionResult(outcome="refused", detail=str(refusal))
+            result = ActionResult(outcome="refused", detail=str(refusal), code=refusal.code)
             response = answer(result, refusal.status, refusal.headers)
         # Only known paths become labels, so that a scanner cannot grow the registry.
         route = request.path if request.match_info.http_exception is None else "other"
@@ -85,6 +85,8 @@ def agent_app(settings: AgentSettings, health_note: Callable[[], str] = str) -> 
 
     app = web.Application(middlewares=[guard], handler_args={"auto_decompress": False})
     app[REGISTRY] = registry
+    if isinstance(settings, GuardedSettings):
+        app[_REVIEWER] = Reviewer(settings)
     app.add_routes([web.get("/healthz", healthz), web.get("/metrics", metrics)])
     return app
 
@@ -98,31 +100,39 @@ def _check_route(request: web.Request) -> None:
         raise Refusal(miss.status, "this agent has no such route")
 
 
-def may_act(request: web.Request, settings: GuardedSettings) -> bool:
-    """Lets a caller test its token without touching a route that acts."""
+async def may_act(request: web.Request, settings: GuardedSettings) -> bool:
+    """Lets a caller find out whether its orders would be taken, with a token that orders nothing."""
     try:
-        _check_token(request, settings)
-    except Refusal:
-        return False
-    return True
+        async with asyncio.timeout(CHECK_TIMEOUT_S):
+            await _check_token(request, settings, lambda _: Demand((audiences.CHECK,)))
+    except TimeoutError:
+        log.warning("the API server is slow to review a token")
+    except Refusal as refusal:
+        log.log(logging.DEBUG if refusal.status == 401 else logging.WARNING, "%s", refusal)
+    else:
+        return True
+    return False
 
 
-def _check_token(request: web.Request, settings: GuardedSettings) -> None:
-    challenge = {"WWW-Authenticate": "Bearer"}
+async def _check_token(request: web.Request, settings: GuardedSettings, demand: DemandOf) -> None:
     try:
         expected = settings.current_token()
     except TokenError as error:
         log.error("%s", error)
-        raise Refusal(401, "the agent's token file is empty or unreadable: see its log", challenge) from None
-    if expected is None:
+        raise unauthorized("the agent's token file is empty or unreadable: see its log") from None
+    if expected is None and not settings.orders_from:
         return
     scheme, _, given = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
     if scheme.lower() != "bearer":
-        raise Refusal(401, "no token: send the header 'Authorization: Bearer TOKEN'", challenge)
+        raise unauthorized("no token: send the header 'Authorization: Bearer TOKEN'")
     # As bytes, because compare_digest raises on text that is not ASCII.
-    given_bytes, expected_bytes = (t.encode(errors="surrogateescape") for t in (given.strip(), expected))
-    if not hmac.compare_digest(given_bytes, expected_bytes):
-        raise Refusal(401, "wrong token", challenge)
+    if expected and hmac.compare_digest(
+        *(t.encode(errors="surrogateescape") for t in (given.strip(), expected))
+    ):
+        return
+    if not settings.orders_from:
+        raise unauthorized("wrong token")
+    await request.app[_REVIEWER].admit(given.strip(), demand(request))
 
 
 async def _check_body(request: web.Request) -> None:

@@ -74,11 +74,10 @@ async def test_from_install_to_uninstall_and_back(rack, api, release):
     assert await stored_state(api) == before
 
 
-async def test_an_upgrade_keeps_the_token_and_a_release_and_does_not_wait_for_sleepers(rack, api, release):
+async def test_an_upgrade_keeps_a_release_and_does_not_wait_for_sleepers(rack, api, release):
     sleepers = ("a", "b", "c")
     await asyncio.gather(rack.add("control", **CONTROL_PLANE), rack.add_many(*sleepers))
     await release.apply({"nodeSelector": {CONTROL_PLANE_ROLE: ""}}, "--wait")
-    token = await release.token()
     state = {"state.json": json.dumps({"version": 1, "released": True})}
     metadata = {"name": f"{chart.NAME}-state", "namespace": NAMESPACE}
     await api.create({"kind": "ConfigMap", "metadata": metadata, "data": state})
@@ -92,7 +91,7 @@ async def test_an_upgrade_keeps_the_token_and_a_release_and_does_not_wait_for_sl
     for agent in AGENTS:
         (pod,) = await eventually(lambda agent=agent: release.pods(agent, "control"))
         assert pod["spec"]["containers"][0]["image"].endswith(":next")
-    assert await release.token() == token
+    assert await release.token() is None
     assert (await stored_state(api))["released"]
 
 

@@ -5,11 +5,43 @@ from tests.support import chart
 from tests.support.sandbox_rights import controller_token
 from tests.support.sandbox_waiting import eventually
 
+AGENTS_ROLE = f"{chart.NAME}:{NAMESPACE}:agent"
+
+
+def test_the_agents_may_only_review_tokens_and_the_orders_account_may_do_nothing():
+    manifests = chart.defaults()
+    bound = {
+        (subject["name"], binding["roleRef"]["name"])
+        for binding in manifests.of("ClusterRoleBinding", "RoleBinding")
+        for subject in binding["subjects"]
+        if subject["name"] != chart.NAME or binding["roleRef"]["name"] == AGENTS_ROLE
+    }
+    (role,) = (role for role in manifests.of("ClusterRole") if role["metadata"]["name"] == AGENTS_ROLE)
+
+    assert bound == {(f"{chart.NAME}-agent", AGENTS_ROLE)}
+    assert role["rules"] == [
+        {"apiGroups": ["authentication.k8s.io"], "resources": ["tokenreviews"], "verbs": ["create"]}
+    ]
+    assert {name: pod["spec"].get("serviceAccountName") for name, pod in manifests.pods.items()} == {
+        "controller": chart.NAME,
+        "release": chart.NAME,
+        "metrics-agent": None,
+        "poweroff-agent": f"{chart.NAME}-agent",
+        "wol-relay": f"{chart.NAME}-agent",
+    }
+
+
+def test_the_chart_has_no_secret_and_renders_the_same_twice():
+    assert chart.render() == chart.defaults()
+    assert not chart.defaults().of("Secret")
+    assert "secretName" not in str(chart.defaults())
+
 
 def test_the_roles_grant_what_the_controller_needs_and_no_more():
     granted = {
         (role["metadata"].get("namespace", ""), group, resource, verb, name)
         for role in chart.defaults().of("ClusterRole", "Role")
+        if role["metadata"]["name"] != AGENTS_ROLE
         for rule in role["rules"]
         for group in rule["apiGroups"]
         for resource in rule["resources"]

@@ -11,6 +11,7 @@ from cba_sandbox.processes import free_ports
 from cba_sandbox.rack import NAMESPACE
 from tests.compatibility import scenario
 from tests.support import chart
+from tests.support.sandbox_rights import controller_token
 from tests.support.sandbox_waiting import consistently, eventually
 from tests.support.scenes import annotate, annotations, finish, phase, run_on, stored
 
@@ -19,8 +20,9 @@ DEVICES = (
 )
 VALUES = {
     "dryRun": False,
-    # Both charts get one tag. Another would restart the agents, and that calls off the drain.
+    # Both charts get one tag and one token. A change would restart the agents, and that calls off the drain.
     "image": {"tag": "same"},
+    "agentToken": {"existingSecret": "mine"},
     "config": {
         "minNodes": 0,
         "idleWatts": 100,
@@ -52,6 +54,8 @@ async def stop(replica):
 
 async def test_nothing_is_lost_and_an_old_replica_does_not_act_again(rack, api, release, last_release, run):
     await rack.add("server", managed=False)
+    secret = {"kind": "Secret", "metadata": {"name": "mine", "namespace": NAMESPACE}}
+    await api.create(secret | {"stringData": {"token": rack.token}})
     await release.apply(VALUES, "--wait", source=last_release.directory / "charts" / chart.NAME)
     await rack.add_many("off", "draining", "rolling")
     await rack.add("suspended", labels={"quick": "yes"})
@@ -112,3 +116,56 @@ async def test_nothing_is_lost_and_an_old_replica_does_not_act_again(rack, api, 
     assert json.loads((await written(rack))["state"])["limit"] == {"nodes": 9}
     total = (await scenario.published_status(api))["savings"]["machineHours"]
     assert 0 < hours < await scenario.hours_by_day(api) == pytest.approx(total)
+
+
+async def asleep_under_the_last_release(rack, release, last_release, **values):
+    await rack.add("server", managed=False)
+    values |= {"dryRun": False, "config": {"minNodes": 0}}
+    await release.apply(values, "--wait", source=last_release.directory / "charts" / chart.NAME)
+    await rack.add("sleeper")
+    old = await release.start("controller", "server", last_release.command)
+    await eventually(lambda: old_phase(rack, "sleeper") == "off")
+    await stop(old)
+
+
+async def wake_the_sleeper(rack, api, release):
+    await release.start("controller", "server")
+    await api.create(workloads.pod("work", nodeSelector={"kubernetes.io/hostname": "sleeper"}))
+    await eventually(lambda: rack.running("work") == ["sleeper"])
+
+
+@pytest.mark.parametrize("relay", ["new", "old"])
+async def test_a_sleeper_outlasts_the_shared_token(rack, api, release, last_release, relay):
+    await asleep_under_the_last_release(rack, release, last_release)
+    shared, values = await release.token(), {"image": {"tag": "next"}}
+    (old_relay,) = release.pods("wol-relay", "server")
+    if relay == "old":  # As if its rollout were stuck: the only relay is a pod of the last release.
+        labels = {"app": old_relay["metadata"]["labels"]["app"]}
+        metadata = {"name": "stuck", "namespace": NAMESPACE, "labels": labels}
+        await api.create({"kind": "Pod", "metadata": metadata, "spec": old_relay["spec"]})
+        values["wolAgent"] = {"nodeSelector": {"on": "no-node"}}
+
+    await release.apply(values, "--wait")
+    assert await release.token() == shared
+    await eventually(lambda: old_relay["metadata"]["uid"] not in str(rack.pods(namespace=NAMESPACE)))
+    await wake_the_sleeper(rack, api, release)
+
+    def mounting_it():
+        pods = rack.pods(namespace=NAMESPACE)
+        return [pod["metadata"]["name"] for pod in pods if "CBA_TOKEN_FILE" in str(pod["spec"])]
+
+    await eventually(lambda: mounting_it() == (["stuck"] if relay == "old" else []))
+    await api.delete("Pod", "work")
+    await eventually(lambda: rack.did("off") == ["sleeper", "sleeper"])
+    await release.apply()
+    assert await release.token() == (shared if relay == "old" else None)
+
+
+async def test_those_who_grant_the_rights_themselves_keep_the_shared_token(rack, api, release, last_release):
+    await controller_token(api)
+    await api.delete("RoleBinding", f"{chart.NAME}-orders", NAMESPACE)
+    await asleep_under_the_last_release(rack, release, last_release, rbac={"create": False})
+
+    await release.apply({"image": {"tag": "next"}}, "--wait")
+
+    await wake_the_sleeper(rack, api, release)

@@ -60,7 +60,7 @@ def test_it_installs_as_a_dry_run_that_is_ready_to_work(load):
 
     assert loaded.warnings == []
     assert (config.dry_run, config.shutdown_mode, config.power_on_mode) == (True, "http", "wol")
-    wiring = {"dry_run", "shutdown_mode", "power_on_mode", "agent_token_file"}
+    wiring = {"dry_run", "shutdown_mode", "power_on_mode"}
     agents = {"load_average_strategy", "shutdown_manager", "wol_agent"}
     assert config.model_fields_set == wiring | agents
     assert all(getattr(config, agent).model_fields_set == {"pod_label", "port"} for agent in agents)
@@ -85,7 +85,7 @@ def test_every_pod_is_confined():
         assert security["capabilities"] == {"drop": ["ALL"]}
         assert not security["allowPrivilegeEscalation"]
         assert spec["enableServiceLinks"] is False
-        assert spec.get("automountServiceAccountToken", True) == (name not in AGENTS)
+        assert spec.get("automountServiceAccountToken", True) == (name != "metrics-agent")
         assert container(pod)["resources"]["limits"]["memory"]
         assert bool(host_paths(pod)) == (name == "poweroff-agent")
 

@@ -1,6 +1,7 @@
 """Runs a pod's container as a process, with the volumes and variables that a kubelet would give it."""
 
 import base64
+import shutil
 
 import aiohttp
 
@@ -31,6 +32,12 @@ class MountedContainer:
             token = await self._rack.api.token_for(account, NAMESPACE)
             kubeconfig = self._rack.plane.write_kubeconfig(self._root / "kubeconfig", token, NAMESPACE)
             variables["KUBECONFIG"] = str(kubeconfig)
+            (self._root / "token").write_text(token)
+            shutil.copyfile(self._rack.plane.certificates.authority, self._root / "ca.crt")
+            host, port = self._rack.plane.url.removeprefix("https://").split(":")
+            if "CBA_ORDERS_FROM" in variables:
+                variables |= {"KUBERNETES_SERVICE_HOST": host, "KUBERNETES_SERVICE_PORT": port}
+                variables["CBA_ACCOUNT_DIR"] = str(self._root)
         program, *arguments = self._spec["command"] + self._spec.get("args", [])
         command = [find_command(program), *map(self._moved, arguments)]
         self.process = group.start(command, self._log, environment(self._rack.env | variables))

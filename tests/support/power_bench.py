@@ -128,7 +128,7 @@ class Bench:
         server.runner = await self.run(kind, node, server.app)
         return server
 
-    async def manager(self, *, tests_token=True, **written):
+    async def manager(self, *, tests_token=True, mint=None, **written):
         """Keys are spelled as in a file. The controller sends packets itself unless `wolAgent` is given."""
         settings = {
             "shutdownMode": "http",
@@ -142,7 +142,13 @@ class Bench:
         settings["loadAverageStrategy"] = loads | written.get("loadAverageStrategy", {})
         config = load_config(None, settings, environ={}).config
         manager = PowerManager(
-            config, "cba", self._pods_matching, lambda: self.nodes, self._changed, tests_token=tests_token
+            config,
+            "cba",
+            self._pods_matching,
+            lambda: self.nodes,
+            self._changed,
+            tests_token=tests_token,
+            mint=mint,
         )
         return await self._stack.enter_async_context(manager)
 

@@ -48,10 +48,12 @@ async def test_a_blocking_inhibitor_refuses_a_shutdown_and_is_named(product, wor
 
 async def test_the_documented_curl_lines_reach_each_agent_and_switch_a_machine(rack, product, worker):
     reading, acting = manual.blocks(REPOSITORY / "docs/agents.md", "With curl")
-    known = {"NODE_IP": worker.address, "RELAY_IP": rack.control.address, "TOKEN": await product.token()}
+    known = {"NODE_IP": worker.address, "RELAY_IP": rack.control.address}
 
     async def curl(route, **variables):
         line = manual.the_one(reading + acting, route).replace("aa:bb:cc:dd:ee:ff", worker.mac)
+        if "$TOKEN" in line and "TOKEN" not in variables:
+            variables["TOKEN"] = await product.token(worker, route.lstrip("/"))
         return json.loads((await shell.run(line, check=False, **known | variables)).stdout)
 
     metrics_agent = product.pod_of("metrics-agent", worker)
@@ -65,7 +67,9 @@ async def test_the_documented_curl_lines_reach_each_agent_and_switch_a_machine(r
     first_boot = rack.boot_id(worker)
     await inhibit(worker, "delay")
     await worker.run("ethtool --change eth0 wol d")
-    assert (await curl("/shutdown"))["outcome"] == "accepted"
+    token = await product.token(worker, "shutdown")
+    assert (await curl("/shutdown", TOKEN=token))["outcome"] == "accepted"
+    assert "has been used" in (await curl("/shutdown", TOKEN=token))["detail"]
     assert (await product.host_report(worker))["stopping"] is True
     await worker.run("systemctl stop backup", check=False)
     await rack.until(lambda: not worker.is_on, "the power to go")
@@ -97,7 +101,7 @@ async def test_a_machine_whose_card_cannot_be_armed_stays_on(rack, product, work
     assert (await product.ask(spare, "poweroff-agent", "POST", "/shutdown?wol=false"))[0] == 200
     await rack.until(lambda: not spare.is_on, "the power to go")
     await product.ask(
-        rack.control, "wol-relay", "POST", f"/wake?mac={spare.mac}&broadcast={network.BROADCAST}"
+        rack.control, "wol-relay", "POST", f"/wake?mac={spare.mac}&broadcast={network.BROADCAST}", spare
     )
     await rack.until(lambda: spare.packets_heard, "the packet")
     await consistently(lambda: not spare.is_on)

@@ -38,7 +38,6 @@ async def test_an_upgrade_from_the_last_release_leaves_the_sleeper_off_and_can_w
     await product.install_as_dry_run(RELEASE)
     await product.go_live()
     assert images_on(rack, worker) == [images.RELEASED] * 3
-    token = await product.token()
     await product.let_worker_sleep()
     started = time.time()
     (upgrade,) = product.documented("Upgrade")
@@ -48,7 +47,6 @@ async def test_an_upgrade_from_the_last_release_leaves_the_sleeper_off_and_can_w
     product.source = REPOSITORY
     await product.wait_for_controller()
     await rack.until(lambda: images_on(rack, rack.control) == [images.CURRENT] * 4, "the new pods")
-    assert await product.token() == token
     assert (await product.status_of(worker))["state"] == "off"
     assert rack.timeline.values(worker.name, "power", started) == []
 

@@ -120,12 +120,45 @@ readinessProbe:
   secret:
     secretName: {{ include "cba.tokenSecret" . | quote }}
     defaultMode: 288 # 0440
+    {{- if include "cba.mintsTokens" . }}
+    optional: true # Only earlier agents want it, so a controller must start and wake without it.
+    {{- end }}
     items:
       - key: {{ .Values.agentToken.key | quote }}
         path: {{ include "cba.tokenFile" . | base }}
 {{- end }}
 
-{{/* Non-empty if anything reads the token. */}}
+{{/*
+The token that an earlier chart generated, in base64, for as long as it is needed: while an agent's pod still
+mounts it, or if we may not grant the right to mint. It is looked up once, so that all templates agree.
+*/}}
+{{- define "cba.earlierToken" -}}
+{{- $token := .Values.agentToken }}
+{{- if not (or $token.existingSecret (hasKey $token "earlier")) }}
+  {{- $name := include "cba.tokenSecret" . }}
+  {{- $stored := get ((lookup "v1" "Secret" .Release.Namespace $name).data | default dict) $token.key }}
+  {{- $needed := not .Values.rbac.create }}
+  {{- if $stored }}
+    {{- range $pod := (lookup "v1" "Pod" .Release.Namespace "").items }}
+      {{- range $pod.spec.volumes }}
+        {{- if and (eq ((.secret).secretName | default "") $name) (ne (($pod.metadata.labels).app | default "") (include "cba.name" $)) }}
+          {{- $needed = true }}
+        {{- end }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+  {{- $_ := set $token "earlier" (ternary $stored "" $needed) }}
+{{- end }}
+{{- $token.earlier | default "" }}
+{{- end }}
+
+{{/* Non-empty if the controller has a static token. */}}
 {{- define "cba.needsToken" -}}
-{{- if or .Values.shutdownDaemonset.enabled .Values.wolAgent.enabled .Values.agentToken.existingSecret }}yes{{ end }}
+{{- if or .Values.agentToken.existingSecret (include "cba.earlierToken" .) }}yes{{ end }}
+{{- end }}
+
+{{/* Non-empty if the agents ask for minted tokens, and hold no static one. */}}
+{{- define "cba.mintsTokens" -}}
+{{- $static := or .Values.agentToken.existingSecret (and (not .Values.rbac.create) (include "cba.earlierToken" .)) }}
+{{- if and (not $static) (or .Values.shutdownDaemonset.enabled .Values.wolAgent.enabled) }}yes{{ end }}
 {{- end }}

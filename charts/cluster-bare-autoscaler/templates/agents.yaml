@@ -3,6 +3,8 @@
 {{- if $values.enabled }}
 {{- $selector := include "cba.component" (list $ $component) }}
 {{- $acts := ne $component "metrics-agent" }}
+{{- $reviews := and $acts (include "cba.mintsTokens" $) }}
+{{- $static := and $acts (not $reviews) }}
 {{- $socket := $values.socketActivationPath }}
 {{- /* A mounted socket file goes stale when it is made again. Its directory does not, but all of /run is too much to share. */}}
 {{- $inSharedDirectory := and $socket (has (dir $socket) (list "/" "/run" "/var/run" "/tmp")) }}
@@ -26,7 +28,10 @@ spec:
       {{- end }}
     spec:
       {{- include "cba.pod" (list $ $values) | nindent 6 }}
-      automountServiceAccountToken: false
+      {{- if $reviews }}
+      serviceAccountName: {{ include "cba.name" $ }}-agent
+      {{- end }}
+      automountServiceAccountToken: {{ not (not $reviews) }}
       {{- if $acts }}
       hostNetwork: true
       {{- end }}
@@ -49,7 +54,9 @@ spec:
             - {name: CBA_PORT, value: "{{ $agent.port }}"}
             - name: CBA_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            {{- if $acts }}
+            {{- if $reviews }}
+            - {name: CBA_ORDERS_FROM, value: "system:serviceaccount:{{ $.Release.Namespace }}:{{ include "cba.name" $ }}-orders"}
+            {{- else if $static }}
             - {name: CBA_TOKEN_FILE, value: {{ include "cba.tokenFile" $ }}}
             {{- end }}
             {{- with $socket }}
@@ -62,14 +69,18 @@ spec:
             - {name: http, containerPort: {{ $agent.port }}}
           {{- include "cba.probes" (list $ $values "/healthz" "/healthz") | nindent 10 }}
           resources: {{- toYaml $values.resources | nindent 12 }}
-      {{- if $acts }}
+      {{- if or $static $socket }}
           volumeMounts:
+            {{- if $static }}
             {{- include "cba.tokenMount" $ | nindent 12 }}
+            {{- end }}
             {{- with $socket }}
             - {name: socket, mountPath: {{ ternary . (dir .) $inSharedDirectory | quote }}, readOnly: true}
             {{- end }}
       volumes:
+        {{- if $static }}
         {{- include "cba.tokenVolume" $ | nindent 8 }}
+        {{- end }}
         {{- with $socket }}
         - name: socket
           hostPath:

@@ -1,9 +1,8 @@
-{{- if and (include "cba.needsToken" .) (not .Values.agentToken.existingSecret) }}
-{{- $stored := (lookup "v1" "Secret" .Release.Namespace (include "cba.tokenSecret" .)).data | default dict }}
+{{- with include "cba.earlierToken" . }}
 apiVersion: v1
 kind: Secret
-metadata: {{- include "cba.metadata" (list . "-agent-token") | nindent 2 }}
+metadata: {{- include "cba.metadata" (list $ "-agent-token") | nindent 2 }}
 type: Opaque
 data:
-  {{ .Values.agentToken.key | quote }}: {{ get $stored .Values.agentToken.key | default (randAlphaNum 48 | b64enc) | quote }}
+  {{ $.Values.agentToken.key | quote }}: {{ quote . }}
 {{- end }}

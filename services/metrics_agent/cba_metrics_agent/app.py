@@ -4,8 +4,9 @@ from aiohttp import web
 from pydantic import Field
 
 from cba_metrics_agent.load import read_load
+from cba_shared.refusal import Refusal
 from cba_shared.settings import PORT_HELP, AgentSettings, Port
-from cba_shared.web import Refusal, agent_app, answer
+from cba_shared.web import agent_app, answer
 
 
 class Settings(AgentSettings):

@@ -3,19 +3,21 @@
 import logging
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from aiohttp import web
 from prometheus_client import Gauge
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from cba_poweroff_agent.host_socket import CHECK_TIMEOUT_S, Abilities, HostSocket
 from cba_poweroff_agent.interfaces import find_macs
 from cba_poweroff_agent.preconditions import Preconditions, read_resumes
-from cba_shared import version
+from cba_shared import audiences, version
 from cba_shared.models import ActionResult, MacReport
+from cba_shared.refusal import Refusal
+from cba_shared.reviews import Demand
 from cba_shared.settings import PORT_HELP, GuardedSettings, Port
-from cba_shared.web import REGISTRY, Refusal, agent_app, answer, may_act, parse_query
+from cba_shared.web import REGISTRY, agent_app, answer, may_act, parse_query
 
 log = logging.getLogger(__name__)
 _Query = TypeVar("_Query", bound=Preconditions)
@@ -30,6 +32,12 @@ class Settings(GuardedSettings):
     check_timeout: float = Field(
         default=CHECK_TIMEOUT_S, gt=0, allow_inf_nan=False, description="the most of those that /mac waits"
     )
+
+    @model_validator(mode="after")
+    def _need_a_name(self) -> Self:
+        if self.orders_from and not self.node_name:
+            raise ValueError("CBA_ORDERS_FROM needs CBA_NODE_NAME, as each token names its node")
+        return self
 
 
 class MacQuery(BaseModel):
@@ -81,14 +89,21 @@ def create_app(settings: Settings) -> web.Application:
         query.enforce(settings.node_name, settings.proc_root, settings.sys_root)
         return query
 
+    def demand(request: web.Request) -> Demand:
+        if not (boot_id := settings.boot_id()):
+            raise Refusal(503, "cannot tell which boot the token is for, as the boot ID is unreadable")
+        order = request.path.lstrip("/"), (settings.node_name or "").strip(), boot_id
+        return Demand((audiences.to_stop(*order), audiences.to_stop(*order, request.query)), once=True)
+
     async def mac(request: web.Request) -> web.Response:
+        token_accepted = await may_act(request, settings)
         can = await host.check(arm=parse_query(request, MacQuery).arm)
         state = {
             "can_wake": can.wake,
             "socket_ready": can.power_off,
             "can_reboot": can.reboot,
             "detail": can.detail,
-            "token_accepted": may_act(request, settings),
+            "token_accepted": token_accepted,
             "stopping": can.stopping,
             "can_suspend": not can.no_suspend,
             "suspend_detail": can.no_suspend,
@@ -108,7 +123,7 @@ def create_app(settings: Settings) -> web.Application:
         checked(request, Preconditions)
         return _report(request, await host.reboot())
 
-    app = agent_app(settings, health_note=host.problem)
+    app = agent_app(settings, health_note=host.problem, demand=demand)
     app.add_routes(
         [
             web.get("/mac", mac),

@@ -9,8 +9,8 @@ from typing import Annotated
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
 from cba_shared.network import read_value
+from cba_shared.refusal import Refusal
 from cba_shared.settings import BOOT_ID_FILE
-from cba_shared.web import Refusal
 
 
 def _restore_plus(text: str) -> str:

@@ -6,10 +6,13 @@ from ipaddress import IPv4Network, ip_address
 from aiohttp import web
 from pydantic import BaseModel, Field
 
+from cba_shared import audiences
 from cba_shared.models import ActionResult, Address, Mac, NetworksReport
 from cba_shared.network import link_is_down, read_routes
+from cba_shared.refusal import Refusal
+from cba_shared.reviews import Demand
 from cba_shared.settings import PORT_HELP, GuardedSettings, Port
-from cba_shared.web import Refusal, agent_app, answer, may_act, parse_query
+from cba_shared.web import agent_app, answer, may_act, parse_query
 from cba_shared.wol import WOL_PORT, send_magic_packet
 
 log = logging.getLogger(__name__)
@@ -25,6 +28,10 @@ class WakeQuery(BaseModel):
     mac: Mac
     # No default: 255.255.255.255 leaves by one interface only, and often by the wrong one.
     broadcast: Address
+
+
+def _demand(request: web.Request) -> Demand:
+    return Demand((audiences.to_wake(parse_query(request, WakeQuery).mac),))
 
 
 def create_app(settings: Settings) -> web.Application:
@@ -51,9 +58,9 @@ def create_app(settings: Settings) -> web.Application:
             if route.broadcast and not link_is_down(settings.sys_root, route.interface)
         }
         return answer(
-            NetworksReport(broadcasts=sorted(broadcasts), token_accepted=may_act(request, settings))
+            NetworksReport(broadcasts=sorted(broadcasts), token_accepted=await may_act(request, settings))
         )
 
-    app = agent_app(settings)
+    app = agent_app(settings, demand=_demand)
     app.add_routes([web.post("/wake", wake), web.get("/networks", networks)])
     return app

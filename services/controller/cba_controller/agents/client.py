@@ -1,7 +1,8 @@
 """The HTTP client for the node agents: this project's, and those of the Go project that it replaces."""
 
+import asyncio
 import math
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -9,12 +10,17 @@ from pydantic import BaseModel, ValidationError
 
 from cba_controller.agents.discovery import Agent
 from cba_controller.agents.http import Http, Malformed, Reply, one_line
+from cba_controller.agents.minting import Minter
 from cba_controller.agents.secrets import read_secret
 from cba_controller.model import Denied, Node, PowerError, Refused, Unable
-from cba_shared.models import HELD, ActionResult, Outcome
+from cba_shared.audiences import CHECK
+from cba_shared.models import EARLY, HELD, ActionResult, Outcome, WireModel
 from cba_shared.versions import BEFORE_REPORTING, UNVERSIONED
 
-TOKEN_FIX = "set agentTokenFile to a file that holds the agents' token"
+_MINT_PATIENCE_S = 1
+_EARLY_S = 2.5
+"""An agent knows its start to within two seconds, and refuses an order that may be older."""
+_STATIC_FIX = "set agentTokenFile to a file that holds the agents' token"
 _Report = TypeVar("_Report", bound=BaseModel)
 _GATEWAY_ERRORS = (502, 504)
 """Statuses from a service mesh's proxy, which may have passed the request on."""
@@ -24,22 +30,39 @@ _LONGEST_VERSION = 40
 
 @dataclass(frozen=True, slots=True)
 class AgentClient:
-    """Sends requests to agents, with the shared token if one is set."""
+    """Sends requests to agents, with the static token or a minted one."""
 
     http: Http
     token_file: str | None
     tests_token: bool
-    """Whether an agent that refuses the token counts as faulty."""
+    """False for a caller that is not expected to have a token."""
+    minter: Minter | None
+    dry_run: bool
 
     def token(self) -> tuple[str, str]:
-        """Returns the token, and why it cannot be read. At most one of the two is not empty."""
+        """Returns the static token, and why it cannot be read. At most one of the two is not empty."""
         try:
             return read_secret(self.token_file, "agentTokenFile") if self.token_file else "", ""
         except Refused as error:
             return "", str(error)
 
+    @property
+    def token_fix(self) -> str:
+        """What to do about an agent that refuses us."""
+        if self.minter and self.minter.problem and not self.token_file:
+            return f"none can be minted ({self.minter.problem}): install the chart's RBAC, or {_STATIC_FIX}"
+        if self.minter and not self.token_file:
+            return f"see its log, as it must reach the API server. If it has a static token, {_STATIC_FIX}"
+        return _STATIC_FIX
+
+    @property
+    def minds_refusals(self) -> bool:
+        """Whether an agent that refuses us counts as faulty. A dry run need not have the right to mint."""
+        excused = self.dry_run and not self.token_file and self.minter and self.minter.problem
+        return self.tests_token and not excused
+
     def wrong_token(self, agent: Agent) -> Denied:
-        return Denied(f"{agent} refuses our token: {self.token()[1] or TOKEN_FIX}")
+        return Denied(f"{agent} refuses our token: {self.token()[1] or self.token_fix}")
 
     async def ask(
         self,
@@ -48,13 +71,12 @@ class AgentClient:
         timeout: float,
         *,
         method: str = "GET",
-        with_token: bool = True,
+        token: str = "",
         connect_timeout: float = math.inf,
         query: Mapping[str, str] | None = None,
     ) -> Reply:
         """Makes one request, and returns the reply whatever its status."""
-        url, token = agent.url(path, query), self.token()[0] if with_token else ""
-        headers = {"Authorization": f"Bearer {token}"} if token else None
+        url, headers = agent.url(path, query), {"Authorization": f"Bearer {token}"} if token else None
         reply = await self.http.exchange(
             str(agent), method, url, timeout=timeout, connect_timeout=connect_timeout, headers=headers
         )
@@ -62,13 +84,77 @@ class AgentClient:
             return reply._replace(body=reply.body.replace(token.encode(), b"***"))
         return reply
 
-    async def act(self, agent: Agent, path: str, query: Mapping[str, str], timeout: float) -> None:
-        """Posts a request to act. It is sent even without a token, as the Go project's agents need none."""
-        reply = await self.ask(agent, path, timeout, method="POST", query=query)
+    async def check(
+        self, agent: Agent, path: str, timeout: float, query: Mapping[str, str] | None = None
+    ) -> Reply:
+        """Asks for a report that says whether the agent would take our orders."""
+        return await self._with_token(
+            lambda token: self.ask(agent, path, timeout, token=token, query=query), (CHECK,), once=False
+        )
+
+    async def act(
+        self,
+        agent: Agent,
+        path: str,
+        query: Mapping[str, str],
+        timeout: float,
+        audiences: tuple[str, ...],
+        *,
+        once: bool = False,
+        guard: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Posts a request to act. `guard` may raise to stop it, after any wait for a token."""
+
+        async def send(token: str) -> Reply:
+            guard()
+            return await self.ask(agent, path, timeout, method="POST", token=token, query=query)
+
+        reply = await self._with_token(send, audiences, once=once)
+        if _says(reply).code == EARLY:
+            await asyncio.sleep(_EARLY_S)
+            reply = await self._with_token(send, audiences, once=once)
         if reply.status in (401, 403):
             raise self.wrong_token(agent)
         if not reply.ok:
             raise _failure(agent, path, reply)
+
+    async def _with_token(
+        self, send: Callable[[str], Awaitable[Reply]], audiences: tuple[str, ...], *, once: bool
+    ) -> Reply:
+        """Sends the static token if there is one, and a minted one if there is none or it is refused.
+
+        So agents of both kinds work during an upgrade. Those that ask for no token work even if minting
+        fails or hangs, as the request then goes without.
+        """
+        static = self.token()[0]
+        if self.minter is None:
+            return await send(static)
+        minting = None
+        if not static:
+            minting = self.minter.start(audiences, once=once)
+            if not minting.done():
+                await asyncio.wait([minting], timeout=_MINT_PATIENCE_S)
+            if minting.done():
+                return await send(minting.result())
+        reply = await send(static)
+        if reply.status != 401 and _says(reply).token_accepted is not False:
+            return reply
+        minted = await asyncio.shield(minting or self.minter.start(audiences, once=once))
+        return await send(minted) if minted else reply
+
+
+class _OnToken(WireModel):
+    """What any reply says about its request's token."""
+
+    token_accepted: bool | None = None
+    code: str | None = None
+
+
+def _says(reply: Reply) -> _OnToken:
+    try:
+        return _OnToken.model_validate_json(reply.body)
+    except ValidationError:
+        return _OnToken()
 
 
 def is_from_another_boot(reply: Reply, node: Node) -> bool:

@@ -53,7 +53,7 @@ class LoadReader:
                 async with turn:
                     await asyncio.sleep(0)
                 try:
-                    reply = await self._client.ask(agent, "/load", self._timeout, with_token=False)
+                    reply = await self._client.ask(agent, "/load", self._timeout)
                     check_origin(agent, reply, nodes[agent.node])
                     report = read_report(agent, "/load", reply, LoadReport)
                     version = version_of(reply.version, is_ours=report.load1 is not None)

@@ -6,6 +6,7 @@ import secrets
 import socket
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from functools import partial
 
 import structlog
 
@@ -25,6 +26,7 @@ from cba_controller.kube.events import EventRecorder
 from cba_controller.kube.lease import Lease
 from cba_controller.kube.provisioning import ConditionWriter
 from cba_controller.kube.rbac import missing_rights
+from cba_controller.kube.tokens import mint
 from cba_controller.kube.usage import UsageReader
 from cba_controller.model import ClusterError, Snapshot
 from cba_controller.notifications.notifier import Notifier
@@ -50,7 +52,9 @@ async def run(
     own_node, clock = os.environ.get("CBA_NODE_NAME", ""), SystemClock()
     cache, recorder = Cache(api, changed.set), EventRecorder(api, identity)
     lease = Lease(api, identity, node=own_node)
-    power = PowerManager(config, api.namespace, cache.pods_matching, cache.nodes, changed.set)
+    power = PowerManager(
+        config, api.namespace, cache.pods_matching, cache.nodes, changed.set, mint=partial(mint, api)
+    )
     cluster = KubeCluster(api, cache, lambda: lease.held)
     conditions = ConditionWriter(api, cluster.check_leading, dry_run=config.dry_run)
     ports = Dependencies(

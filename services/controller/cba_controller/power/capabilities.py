@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from ipaddress import ip_address
 
-from cba_controller.agents.client import TOKEN_FIX, version_of
+from cba_controller.agents.client import version_of
 from cba_controller.agents.discovery import Agent
 from cba_controller.agents.http import one_line
 from cba_controller.config.driver_values import SELF_REPORTED
@@ -57,6 +57,7 @@ class ProbeResults:
     power_check: ProbeResult[None] | None
     reboot_check: ProbeResult[None] | None
     token_problem: str
+    token_fix: str
     answers_though_suspended: bool
     draw: Draw
     meter_problem: str
@@ -303,7 +304,7 @@ def _agent_problem(probes: ProbeResults) -> str:
     if probes.agent_check is None:
         return probes.token_problem
     refused = probes.report and probes.report.token_accepted is False
-    wrong_token = f"{probes.agent} refuses our token: {TOKEN_FIX}" if refused else ""
+    wrong_token = f"{probes.agent} refuses our token: {probes.token_fix}" if refused else ""
     return probes.agent_check.problem or probes.token_problem or wrong_token
 
 

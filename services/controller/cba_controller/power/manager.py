@@ -15,6 +15,7 @@ from cba_controller.agents.clocks import AgentClocks
 from cba_controller.agents.discovery import AgentPool, PodsMatching, is_awake
 from cba_controller.agents.http import Http
 from cba_controller.agents.loads import LoadReader
+from cba_controller.agents.minting import Mint, Minter
 from cba_controller.config.power import AgentDriverConfig, WolDriverConfig
 from cba_controller.config.schema import Config
 from cba_controller.lifecycle import evidence
@@ -40,6 +41,7 @@ from cba_controller.power.meters import Metered, Meters
 from cba_controller.power.probes import ProbeCache
 from cba_controller.power.profiles import BoundDriver, DriverCall, PowerMethod, Profile, Profiles
 from cba_controller.power.relays import Relays
+from cba_shared.audiences import to_stop
 from cba_shared.models import MacReport
 from cba_shared.wol import send_magic_packet
 
@@ -69,6 +71,7 @@ class PowerManager:
         on_change: Callable[[], None] = lambda: None,
         *,
         tests_token: bool = True,
+        mint: Mint | None = None,
     ) -> None:
         self._config = config
         self._nodes = nodes
@@ -86,9 +89,11 @@ class PowerManager:
         self._clocks = AgentClocks()
         self._http = Http()
         self._profiles = Profiles(config, self._http)
-        self._client = AgentClient(self._http, config.agent_token_file, tests_token=tests_token)
+        minter = Minter(mint) if mint else None
+        self._client = AgentClient(self._http, config.agent_token_file, tests_token, minter, config.dry_run)
         timeout, query = config.shutdown_manager.timeout_seconds, {"arm": "false"} if config.dry_run else None
         self._ask_mac = partial(self._client.ask, path="/mac", timeout=timeout, query=query)
+        self._check_mac = partial(self._client.check, path="/mac", timeout=timeout, query=query)
         loads = config.load_average_strategy
         self._loads = LoadReader(self._client, pool("metrics agent", loads), loads.timeout_seconds)
         self._relays = Relays(config, self._client, pool("relay", config.wol_agent), on_change)
@@ -99,7 +104,7 @@ class PowerManager:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        in_flight = self._in_flight()
+        in_flight = [*self._in_flight(), *(self._client.minter.in_flight if self._client.minter else ())]
         for task in in_flight:
             task.cancel()
         await asyncio.gather(*in_flight, return_exceptions=True)
@@ -260,10 +265,12 @@ class PowerManager:
         if agent is None:
             raise Refused(self._agents.missing_message)
         # This raises if it is too late, since the Go project's agents ignore the deadline.
-        not_after = self._clocks.now_on(node.name) + _time_left(not_after)
+        time_left = partial(_time_left, not_after)
+        not_after = self._clocks.now_on(node.name) + time_left()
         boot = {"bootId": node.boot_id} if node.boot_id else {}
         query = {"node": node.name, **boot, "notAfter": format_time(not_after), **extra}
-        await self._client.act(agent, path, query, ACTION_TIMEOUT_S)
+        order = to_stop(path.lstrip("/"), node.name, node.boot_id, query)
+        await self._client.act(agent, path, query, ACTION_TIMEOUT_S, (order,), once=True, guard=time_left)
 
     async def _stop_with_driver(
         self, resolved: ResolvedNode, method: BoundDriver, call_name: DriverCall, not_after: float
@@ -301,11 +308,11 @@ class PowerManager:
         agent = self._agents.running().get(node.name)
         if agent is None:
             raise Refused("its power-off agent has just stopped")
-        reply = await self._ask_mac(agent)
+        reply = await self._check_mac(agent)
         check_origin(agent, reply, node, same_boot=True)
         report = read_report(agent, "/mac", reply, MacReport)
         self._clocks.note(node.name, reply.date)
-        if not self._client.tests_token:
+        if not self._client.minds_refusals:
             report = report.model_copy(update={"token_accepted": None})
         self._last_reports[node.name, node.uid] = report
         return report
@@ -333,6 +340,7 @@ class PowerManager:
             power_check=self._power_checks.result_for(node.name, subject),
             reboot_check=self._reboot_checks.result_for(node.name, subject),
             token_problem=self._token_problem,
+            token_fix=self._client.token_fix,
             answers_though_suspended=bool(sleeper_check and sleeper_check.value and _may_resume_unseen(node)),
             draw=draw,
             meter_problem=meter_problem,

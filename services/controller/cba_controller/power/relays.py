@@ -13,6 +13,7 @@ from cba_controller.model.backoff import Backoff
 from cba_controller.power.capabilities import ResolvedNode
 from cba_controller.power.probes import ProbeCache
 from cba_controller.power.segments import PacketRoute, Relay, Segments
+from cba_shared.audiences import to_wake
 from cba_shared.models import NetworksReport
 
 TIMEOUT_S = 2
@@ -98,7 +99,8 @@ class Relays:
         for agent in self._agents((in_turn(reach.live) + doubtful)[:TRIED_PER_SEND]):
             try:
                 for mac in macs:
-                    await self._client.act(agent, "/wake", {"mac": mac, "broadcast": broadcast}, TIMEOUT_S)
+                    query = {"mac": mac, "broadcast": broadcast}
+                    await self._client.act(agent, "/wake", query, TIMEOUT_S, tuple(map(to_wake, macs)))
                 return
             except PowerError as error:
                 errors.append(error)
@@ -119,13 +121,13 @@ class Relays:
 
     async def _probe(self, agent: Agent, node: Node) -> Relay:
         """Returns the relay as it describes itself. Raises if it is down, or refuses our token."""
-        reply = await self._client.ask(agent, "/networks", TIMEOUT_S)
+        reply = await self._client.check(agent, "/networks", TIMEOUT_S)
         check_origin(agent, reply, node)
         try:
             report = read_report(agent, "/networks", reply, NetworksReport)
         except PowerError:
             report = NetworksReport(broadcasts=[])  # Any reply shows it alive. The Go relay sends a 404.
-        if report.token_accepted is False and self._client.tests_token:
+        if report.token_accepted is False and self._client.minds_refusals:
             raise self._client.wrong_token(agent)
         version = version_of(reply.version, is_ours=reply.status != 404)
         return Relay(agent.node, frozenset(report.broadcasts), True, version)

@@ -16,6 +16,8 @@ from cba_controller.cli.options import Options
 from cba_controller.cli.render import output
 from cba_controller.cli.render.output import Line, Row, paragraph
 from cba_controller.config.schema import Config
+from cba_controller.kube import fence
+from cba_controller.kube.client import ignoring
 from cba_controller.model import Hold, Memory, Reason
 from cba_controller.orders.failure import Failure
 from cba_controller.orders.holds import HoldOrder
@@ -30,6 +32,10 @@ _FREE_TO_CYCLE = (Reason.UNNEEDED, Reason.COOLDOWN, Reason.STARTING, Reason.ASLE
 """With any other reason, `--cycle` may be refused."""
 _TRIMMED = PowerStatus("-", "-", "-", cannot_wake="the status has no room for its wiring: give --config")
 _DEFAULTS_NOTE = "This assumes the agents and Wake-on-LAN with default settings; --config FILE checks yours."
+_FENCE_NOTE = (
+    "The fence is not installed, so a pod that names its node or tolerates every taint can land on a machine "
+    "as it stops. It needs Kubernetes 1.30 and the chart's fence.enabled."
+)
 
 
 async def check(
@@ -66,6 +72,8 @@ async def _check(options: Options, names: Sequence[str], config_file: Path | Non
         elif status.dry_run:
             notes.append("The controller is in a dry run, so nothing goes off until dryRun is false.")
             notes += [f"Left over: {status.left_over}."] if status.left_over else []
+        with ignoring(403):
+            notes += [] if await fence.is_installed(session.api) else [_FENCE_NOTE]
 
     known = {node.name: node for node in status.nodes}
     if missing := [name for name in names if name not in known]:
