@@ -14,9 +14,10 @@ import pytest
 
 from cba_controller.kube.client import connect
 from cba_controller.kube.tokens import ORDERS_ACCOUNT, mint
-from cba_controller.model import NoSender
+from cba_controller.model import ClusterError, NoSender
 from cba_poweroff_agent import app as poweroff
 from cba_sandbox.api import SandboxApiError, path_of
+from cba_sandbox.processes import free_ports
 from cba_sandbox.rack import NAMESPACE
 from cba_shared import reviews
 from cba_shared.audiences import CHECK, to_stop, to_wake
@@ -46,6 +47,17 @@ class Node:
         self.orders += [request] if request not in ("check", "look") else []
         writer.write(b"ok\n")
         writer.close()
+
+    async def minting_is(self, allowed):
+        """A change of roles takes a moment to hold."""
+        try:
+            return bool(await self.mint([CHECK])) == allowed
+        except ClusterError:
+            return not allowed
+
+    async def forbid_minting(self, api):
+        await api.delete("RoleBinding", ORDERS_ACCOUNT, NAMESPACE)
+        await eventually(lambda: self.minting_is(allowed=False))
 
     def poweroff_app(self, **changes):
         return poweroff.create_app(poweroff.Settings(socket_path=self.host.socket, **self.settings | changes))
@@ -83,6 +95,7 @@ async def node(control_plane, api, aiohttp_client):
         )
         async with connect(kubeconfig, short_lived=True) as controller:
             node = Node(host, settings, partial(mint, controller), aiohttp_client)
+            await eventually(lambda: node.minting_is(allowed=True))
             async with await asyncio.start_unix_server(node.answer, host.socket):
                 yield node
 
@@ -216,7 +229,7 @@ async def test_agents_that_ask_for_no_token_work_where_none_can_be_minted(node, 
     async def never(_):
         await asyncio.Event().wait()
 
-    await api.delete("RoleBinding", ORDERS_ACCOUNT, NAMESPACE)
+    await node.forbid_minting(api)
     sleeper = a_sleeper_and_a_relays_node(bench)
     await bench.run("wol", "n1", node.relay_app(bench.wol_port, orders_from=None, no_auth=True))
     agent = await bench.agent("poweroff", "n1", {"/mac": a_report(mac=OTHER_MAC), "/shutdown": "sent"})
@@ -231,7 +244,7 @@ async def test_agents_that_ask_for_no_token_work_where_none_can_be_minted(node, 
 
 @pytest.mark.parametrize("dry_run", [False, True])
 async def test_without_the_right_to_mint_nothing_is_drained_and_a_dry_run_goes_on(node, bench, api, dry_run):
-    await api.delete("RoleBinding", ORDERS_ACCOUNT, NAMESPACE)
+    await node.forbid_minting(api)
     bench.node()
     await bench.run("poweroff", "n1", node.poweroff_app())
     manager = await bench.manager(mint=node.mint, agentTokenFile=None, dryRun=dry_run)
@@ -293,3 +306,20 @@ async def test_cba_check_notes_a_missing_fence(rack, release, run, enabled):
     notes = json.loads((await run("cba", "check", "-o", "json")).stdout)["notes"]
 
     assert any("fence.enabled" in note for note in notes) != enabled
+
+
+async def test_the_charts_own_relay_container_reviews_tokens(rack, api, release):
+    await rack.add("server", agents="none")
+    (port,) = free_ports(1)
+    await release.apply(
+        {"wolAgent": {"port": port, "extraEnv": [{"name": "CBA_HOST", "value": "127.0.0.1"}]}}
+    )
+    container = await release.start("wol-relay")
+    await container.pass_probes()
+
+    async def accepts(account):
+        headers = bearer(await minted_for(api, account, audiences=[CHECK]))
+        return json.loads((await container.request("GET", "/networks", headers=headers))[1])["tokenAccepted"]
+
+    await eventually(lambda: accepts(ORDERS_ACCOUNT))
+    assert not await accepts(AGENT_ACCOUNT)
