@@ -31,7 +31,7 @@ class AgentTokens:
 
     def _reviewing(self, pod: Json, user: str, own_token: str) -> dict[str, Any]:
         account = pod["spec"].get("serviceAccountName", "sandbox")
-        directory = machine_directory(self.token_file.parent, ".accounts") / account
+        directory = machine_directory(self.token_file.parent, pod["spec"]["nodeName"]) / "accounts" / account
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         (directory / "token").write_text(own_token)
         shutil.copyfile(self.plane.certificates.authority, directory / "ca.crt")
