@@ -11,6 +11,7 @@ from cba_controller.kube.decode.wire import parse_field
 from cba_controller.kube.fence import PROBE_POD
 from cba_controller.kube.kinds import DISPENSABLE, NEEDED
 from cba_controller.kube.resources import LEASE_NAME, NODE_LEASE_NAMESPACE, STATE_NAME, STATUS_NAME, Resource
+from cba_controller.kube.tokens import ORDERS_ACCOUNT
 
 OWN = "(own)"
 """Stands for the controller's namespace."""
@@ -49,6 +50,7 @@ POLICY_RULES = (
     _rule(resources.ATTACHMENTS, "list"),
     _rule(resources.POLICY_BINDINGS, "get"),
     PolicyRule("", "pods/binding", ("create",), OWN, (PROBE_POD,)),
+    PolicyRule("", "serviceaccounts/token", ("create",), OWN, (ORDERS_ACCOUNT,)),
     _rule(resources.EVENTS, "create patch"),
     _rule(resources.LEASES, "get", NODE_LEASE_NAMESPACE),
     # RBAC cannot tie `create` to a name.
