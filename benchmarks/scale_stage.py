@@ -15,6 +15,7 @@ import aiohttp
 
 from benchmarks import scale_agents
 from benchmarks.scale_cluster import Population, ScaleSettings, node_name
+from cba_controller.kube.tokens import ORDERS_ACCOUNT
 from cba_sandbox.api import Json, SandboxApi, SandboxApiError, path_of
 from cba_sandbox.control_plane import ControlPlane
 from cba_sandbox.errors import SandboxError
@@ -92,6 +93,9 @@ async def staged(directory: Path, scenario: ScaleSettings) -> AsyncIterator[Scal
             await stack.enter_async_context(aiohttp.ClientSession(plane.etcd_url)), scenario
         )
         await population.learn_patterns(api)
+        await api.apply(
+            {"kind": "ServiceAccount", "metadata": {"name": ORDERS_ACCOUNT, "namespace": NAMESPACE}}
+        )
         kubeconfig = plane.write_kubeconfig(
             directory / "controller", await least_rights_token(api), NAMESPACE
         )

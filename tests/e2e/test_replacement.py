@@ -128,7 +128,8 @@ async def test_throttling_is_waited_out(rack, api, aws, start_controller):
 async def test_bare_metal_reboots_with_the_controllers_node_last(rack, api, start_controller):
     await with_a_keeper(rack, "a-leader", "b", managed=False, annotations=ASKS)
     await rack.add("sleeper", off_since="true", annotations=ASKS)
-    await run_on(rack, "b", volumes=[{"name": "v", "hostPath": {"path": "/data"}}])
+    comes_back = {"nodeSelector": {"kubernetes.io/hostname": "b"}}
+    await run_on(rack, "b", volumes=[{"name": "v", "hostPath": {"path": "/data"}}], **comes_back)
     await start_controller({"bootCooldown": "1h", **NO_MINIMUM}, node="a-leader")
 
     await told(api, "Replaced", "a-leader")

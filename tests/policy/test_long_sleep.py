@@ -120,3 +120,11 @@ def test_a_sleeper_bears_the_exclusion_label_of_node_health_check_and_only_ours_
     assert stopping.labels[keys.NO_REMEDIATION_LABEL] == asleep.labels[keys.NO_REMEDIATION_LABEL] == "true"
     for patch in (transitions.booted(asleep, NOW, a_config()), unmarking(asleep, "cba.dev/mac-address")):
         assert patch.applied_to(asleep).labels == awake.labels
+
+
+def test_a_proof_of_an_earlier_release_is_tied_to_the_way_on_that_it_is_found_with():
+    node, bmc = a_sleeper(state={"wakes": True}), PowerCapabilities(way_on="bmc")
+    (action,) = decide(a_snapshot(node, wiring={"s1": bmc})).actions
+    tied = action.patch.applied_to(node)
+    assert [is_wake_untried(node, bmc), is_wake_untried(tied, bmc)] == [False, False]
+    assert is_wake_untried(tied, PowerCapabilities(way_on="hook"))

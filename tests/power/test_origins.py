@@ -32,7 +32,7 @@ async def answering_for_n1(bench, name, boot):
         ("n1", "n1-boot-1", "", True),
         (None, "n1-boot-1", "", True),
         ("n2", "n2-boot-1", "n2 answers at the address", False),
-        (None, "n2-boot-1", "another boot", False),
+        (None, "n2-boot-1", "another boot", True),
         ("n1", "n1-boot-2", "another boot", True),
     ],
 )
@@ -66,8 +66,8 @@ async def test_twins_are_reported_and_stay_on_until_one_is_corrected(bench):
     assert ("also discovered on n1" in sleeper.problems[0], sleeper.cannot_wake) == (True, "")
 
     bench.node("n2", a_sleeper, annotations={MAC_KEY: OTHER_MAC})
-    assert [(each.problems, each.macs) for each in manager.wiring(bench.nodes).values()] == [
-        ((), (MAC,)),
-        ((), (OTHER_MAC,)),
-    ]
+    assert {name: (each.problems, each.macs) for name, each in manager.wiring(bench.nodes).items()} == {
+        "n1": ((), (MAC,)),
+        "n2": ((), (OTHER_MAC,)),
+    }
     assert not manager.wiring(bench.nodes)["n1"].cannot_stop

@@ -232,7 +232,8 @@ async def test_back_and_the_backdrop_close_the_details_and_keep_focus_and_scroll
 
 async def test_the_charts_show_the_days_and_the_machines_needed(browser):
     replica = showing(RACK)
-    replica.show(RACK, after=48 * HOUR)
+    for _ in range(4):
+        replica.show(RACK, after=12 * HOUR)
     async with dashboard(browser, replica) as page:
         await expect(page.locator("#days .chart span")).to_have_count(3)
         await expect(page.locator("#days .chart span").nth(1)).to_have_attribute(

@@ -164,12 +164,12 @@ def is_from_another_boot(reply: Reply, node: Node) -> bool:
 def check_origin(agent: Agent, reply: Reply, node: Node, *, same_boot: bool = False) -> None:
     """Raises Refused if another machine answered at the agent's address. Older agents do not say.
 
-    The boot ID decides only if the agent has no name, or with `same_boot`.
+    The boot ID decides only with `same_boot`: in a container, a relay may see another than its kubelet does.
     """
     if reply.node not in ("", node.name):
         other = one_line(reply.node)
         raise Refused(f"{other} answers at the address of {agent}: wait for its pod's new address")
-    if (same_boot or not reply.node) and is_from_another_boot(reply, node):
+    if same_boot and is_from_another_boot(reply, node):
         raise Refused(f"{agent} answers from another boot than its Node shows: wait for its kubelet")
 
 

@@ -54,7 +54,7 @@ def seems_up(node: Node, power: PowerCapabilities) -> bool:
 def is_wake_untried(node: Node, power: PowerCapabilities) -> bool:
     """Whether it has had no wake by its present way on, or from its present kind of sleep."""
     history = node.history
-    has_changed = (history.way_on, history.resumed) != (power.way_on, power.suspends)
+    has_changed = history.way_on not in ("", power.way_on) or history.resumed != power.suspends
     return history.wakes is None or (history.wakes and has_changed)
 
 

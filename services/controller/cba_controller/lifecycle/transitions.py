@@ -136,7 +136,7 @@ def waking(node: Node, now: float, trigger: WakeTrigger | None, why: str = "", w
         history,
         woken_for=why,
         way_on=way_on,
-        wakes=None if history.wakes and history.way_on != way_on else history.wakes,
+        wakes=None if history.wakes and history.way_on not in ("", way_on) else history.wakes,
         capacity=node.allocatable if is_adopted(node) else history.capacity,
         failures=history.failures if node.state.phase is Phase.FAILED else 0,
         hold_seen=hold if node.marks.hold is Hold.ON else "",
@@ -265,6 +265,11 @@ def still_getting_ready(node: Node, now: float) -> NodePatch:
 def in_todays_format(node: Node) -> NodePatch:
     """Stores the state anew, and gives a sleeper the labels that it would get today."""
     return _with_sleep_labels(node, node.history) if node.state.phase is Phase.OFF else _stay(node)
+
+
+def proven_for(node: Node, way_on: str) -> NodePatch:
+    """Ties a proof that names no way on, as one of format 1, to the present one."""
+    return _stay(node, replace(node.history, way_on=way_on))
 
 
 def adopted(node: Node, now: float) -> NodePatch:

@@ -41,6 +41,9 @@ def _news_of(node: Node, context: PlanContext) -> Iterator[tuple[str, NodePatch]
         yield f"its agent reports {what}", NodePatch(annotations=power.learned)
     if context.phase[node.name] not in (*UNTOUCHED, Phase.OFF):
         return
+    is_untied = node.history.wakes and power.way_on and not (node.history.way_on or power.cannot_wake)
+    if is_untied and is_managed(node, config):
+        yield "to record which way on it has proven", transitions.proven_for(node, power.way_on)
     if (
         power.draw != _UNMEASURED
         and not power.draw.is_near(Draw.stored(node.annotations))
