@@ -135,12 +135,23 @@ class AgentClient:
             if not minting.done():
                 await asyncio.wait([minting], timeout=_MINT_PATIENCE_S)
             if minting.done():
-                return await send(minting.result())
+                return _heeded(await send(minting.result()), self.minter, minting)
         reply = await send(static)
-        if reply.status != 401 and _says(reply).token_accepted is not False:
+        if not _refuses_token(reply):
             return reply
-        minted = await asyncio.shield(minting or self.minter.start(audiences, once=once))
-        return await send(minted) if minted else reply
+        minting = minting or self.minter.start(audiences, once=once)
+        minted = await asyncio.shield(minting)
+        return _heeded(await send(minted), self.minter, minting) if minted else reply
+
+
+def _refuses_token(reply: Reply) -> bool:
+    return reply.status == 401 or _says(reply).token_accepted is False
+
+
+def _heeded(reply: Reply, minter: Minter, minting: asyncio.Task[str]) -> Reply:
+    if _refuses_token(reply):
+        minter.renew_soon(minting)
+    return reply
 
 
 class _OnToken(WireModel):

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from cba_controller.model import ClusterError
 
 Mint = Callable[[Sequence[str]], Awaitable[str]]
-_REUSE_S = 60
-"""Far less than a token lives, since it dies early if its account is made anew."""
+_REUSE_S = 300
+"""Half of a token's life."""
 _RETRY_S = 2
 
 
@@ -36,6 +36,11 @@ class Minter:
         if not once:
             self._kept[audiences] = task
         return task
+
+    def renew_soon(self, task: asyncio.Task[str]) -> None:
+        """Gives up a token that was refused. It dies early if its account is made anew."""
+        if task in self._renew_at:
+            self._renew_at[task] = min(self._renew_at[task], time.monotonic() + _RETRY_S)
 
     async def _fetch(self, audiences: tuple[str, ...]) -> str:
         try:
