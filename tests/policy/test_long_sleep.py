@@ -128,3 +128,12 @@ def test_a_proof_of_an_earlier_release_is_tied_to_the_way_on_that_it_is_found_wi
     tied = action.patch.applied_to(node)
     assert [is_wake_untried(node, bmc), is_wake_untried(tied, bmc)] == [False, False]
     assert is_wake_untried(tied, PowerCapabilities(way_on="hook"))
+
+
+def test_the_fence_of_a_suspend_stays_until_the_machine_has_had_time_to_go_down():
+    node = a_node(cordoned=True, labels={keys.FENCED_LABEL: "n1-boot-1"}, state={"phase": "draining"})
+    node = transitions.stopping(node, NOW, NOW + 20, resumes=0).applied_to(node)
+    node = transitions.off(node, NOW, answered=True).applied_to(node)
+    assert (keys.FENCED_LABEL in node.labels, decide(a_snapshot(node), at=NOW + 29).actions) == (True, ())
+    (action,) = decide(a_snapshot(node), at=NOW + 30).actions
+    assert keys.FENCED_LABEL not in action.patch.applied_to(node).labels

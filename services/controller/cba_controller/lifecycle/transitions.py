@@ -332,7 +332,11 @@ def _move(
         state.phase is Phase.WAKING and not history.failures
     )
     labels, history = _sleep_labels(node, history, asleep=asleep)
-    if keys.FENCED_LABEL in node.labels and state.phase not in (Phase.STOPPING, Phase.FAILED):
+    # A brief silence passes for a suspend, so that fence stays a while. Recovery lifts it.
+    may_be_suspending = is_suspended(node) and state.phase in (Phase.OFF, Phase.WAKING)
+    if keys.FENCED_LABEL in node.labels and not (
+        may_be_suspending or state.phase in (Phase.STOPPING, Phase.FAILED)
+    ):
         labels[keys.FENCED_LABEL] = None
     stored = {**(annotations or {}), keys.STATE: codec.encode(state, history)}
     return NodePatch(labels, stored, cordoned, without_surplus_taints(node))

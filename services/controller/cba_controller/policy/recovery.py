@@ -107,6 +107,10 @@ def _recover_node(context: PlanContext, node: Node) -> Action | None:
         context.requeue_at(node.marks.hold_until)
     if phase in UNTOUCHED and keys.FENCED_LABEL in node.labels:
         return Action.write(ActionKind.ANNOTATE, node, "its fence is left over", UNFENCED)
+    if phase is Phase.OFF and keys.FENCED_LABEL in node.labels:
+        context.requeue_at(settled_at := node.state.since + context.config.shutdown_settle_time)
+        if now >= settled_at:
+            return Action.write(ActionKind.ANNOTATE, node, "its suspend has settled", UNFENCED)
     if phase is Phase.ON and history.resumed and (action := judge_resume(context, node)):
         return action
     if phase in UNTOUCHED and not (history.may_stop_until or history.hold_seen or node.marks.hold):
