@@ -98,6 +98,8 @@ class Simulator:
 
     def run(self, jobs: Sequence[Job], progress: Callable[[int], None] = lambda _: None) -> Outcome:
         """Runs until the last job ends. `progress` is called with the number of finished jobs."""
+        # It carries out no reboot, so a machine that asked for one would be woken for it again and again.
+        self.config = self.config.model_copy(update={"max_suspended_per_boot": 0})
         self._cluster = SimulatedCluster(self.machines, self.config, self.scheduler, len(jobs))
         unplaceable = self._take_in(jobs)
         start = self._now = self._start
